@@ -1,0 +1,61 @@
+"""The PEP 517 backend behind every wheels/<variant>/.
+
+Config settings are the recipe's options, and also `define` (NAME=VALUE, repeatable), `source` and `jobs`.
+"""
+
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomli_w
+
+from . import arguments, compiling, host, pipeline, render
+from .errors import InputError
+from .outcome import without_traceback
+from .plan import Plan
+from .progress import reporter_for
+from .schema import read_toml
+from .sdist import write_sdist
+
+__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+
+ConfigSettings = Mapping[str, str | list[str]] | None
+
+
+def build_wheel(wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None) -> str:
+    with without_traceback():
+        machine = host.detect()
+        plan, jobs = _resolve(config_settings, machine)
+        reporter = reporter_for(sys.stderr, in_ci="CI" in machine.environ)
+        return pipeline.build(plan, machine, Path(wheel_directory), reporter, jobs=jobs, flat=True).name
+
+
+def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
+    with without_traceback():
+        return write_sdist(_resolve(config_settings, host.detect())[0], Path.cwd(), Path(sdist_directory)).name
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
+    """Lets an installer resolve dependencies before anything is compiled."""
+    with without_traceback(), tempfile.TemporaryDirectory() as project:
+        plan, _ = _resolve(config_settings, host.detect())
+        Path(project, "pyproject.toml").write_text(tomli_w.dumps({"project": render.metadata(plan)}), "utf-8")
+        return compiling.write_metadata(Path(project), Path(metadata_directory))
+
+
+def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan, int | None]:
+    recipe = read_toml(Path("pyproject.toml"), 1).get("tool", {}).get("llamawheel", {}).get("recipe")
+    if not isinstance(recipe, str):
+        raise InputError("pyproject.toml: 'tool.llamawheel.recipe' must name a recipe")
+    given = {key: [value] if isinstance(value, str) else value for key, value in (config_settings or {}).items()}
+    defines, source, jobs = (given.pop(key, []) for key in ("define", "source", "jobs"))
+    if source and not Path(source[-1]).expanduser().is_absolute():
+        raise InputError(f"source={source[-1]} must be an absolute path, since a frontend builds in another folder")
+    request = pipeline.Request(
+        recipe=recipe,
+        settings={key: tuple(values) for key, values in given.items()},
+        defines=arguments.defines(defines),
+        source=Path(source[-1]) if source else None,
+    )
+    return pipeline.resolve(request, machine), arguments.jobs(jobs[-1]) if jobs else None

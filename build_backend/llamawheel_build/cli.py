@@ -1,0 +1,172 @@
+"""llamawheel-build: builds llama.cpp into wheels."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import __version__, arguments, host, layout, options, pipeline, toolchain
+from .errors import InputError, SourceError, VerificationError
+from .outcome import without_traceback
+from .pin import move_pin
+from .plan import Plan
+from .progress import Reporter, reporter_for
+from .recipe import load_recipe, stock_recipes
+from .schema import plain
+from .verify import verify
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with without_traceback():
+            machine = host.detect()
+            args.run(args, machine, reporter_for(sys.stderr, in_ci="CI" in machine.environ))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llamawheel-build", description="Builds llama.cpp into Python wheels.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    as_json = argparse.ArgumentParser(add_help=False)
+    as_json.add_argument("--json", action="store_true", help="print JSON")
+    settings = argparse.ArgumentParser(add_help=False)
+    settings.add_argument("-o", "--option", action="append", default=[], metavar="KEY=VALUE", help="set an option")
+    settings.add_argument("-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="a CMake define")
+    settings.add_argument("--source", type=Path, metavar="DIR", help="a llama.cpp checkout, which is only read")
+    recipe_help = "a stock recipe, or a .toml file"
+
+    command = commands.add_parser("list", parents=[as_json], help="show the stock recipes and their options")
+    command.set_defaults(run=_list)
+
+    command = commands.add_parser("plan", parents=[settings, as_json], help="show what a build would do")
+    command.add_argument("recipe", metavar="RECIPE", help=recipe_help)
+    command.set_defaults(run=_plan)
+
+    command = commands.add_parser("build", parents=[settings], help="build and verify wheels, and print their paths")
+    command.add_argument("recipes", nargs="+", metavar="RECIPE", help=recipe_help)
+    command.add_argument("--out", type=Path, default=Path("wheelhouse"), metavar="DIR", help="default: wheelhouse")
+    command.add_argument("-j", "--jobs", metavar="N", help="compilers at once; default: by cores and memory")
+    command.set_defaults(run=_build)
+
+    command = commands.add_parser("verify", help="check wheels, and load them")
+    command.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL")
+    command.set_defaults(run=_verify)
+
+    command = commands.add_parser("pin", help="move the source lock, and try every patch")
+    command.add_argument("revision", metavar="REVISION", help="a commit, tag or branch")
+    command.add_argument("--git", metavar="URL", help="default: the repository in the lock")
+    command.add_argument("--sdist", metavar="NAME==VERSION", help="read the commit from an sdist that holds it")
+    command.add_argument("--lock", type=Path, default=layout.SOURCE_LOCK, metavar="FILE", help="default: the stock lock")
+    command.set_defaults(run=_pin)
+
+    command = commands.add_parser("lock", help="solve a toolchain lock again from its specs")
+    command.add_argument("lock", type=Path, metavar="FILE.lock")
+    command.set_defaults(run=_lock)
+    return parser
+
+
+def _list(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    recipes = stock_recipes()
+    if args.json:
+        rows = [
+            {"name": each.name, "kind": each.kind, "distribution": each.distribution}
+            | {key: plain(getattr(each.data, key)) for key in ("summary", "platforms", "options", "releases")}
+            for each in recipes
+        ]
+        print(json.dumps(rows, indent=2))
+        return
+    shared = {name: each for name, each in recipes[0].data.options.items() if all(name in r.data.options for r in recipes)}
+    for recipe in recipes:
+        print(f"{recipe.name:<12}{recipe.data.summary}")
+        _print_options({name: each for name, each in recipe.data.options.items() if name not in shared})
+    print("\nevery recipe")
+    _print_options(shared)
+
+
+def _print_options(declared: dict[str, options.Option]) -> None:
+    for name, option in declared.items():
+        default = "(required)" if option.default is None else _shown(plain(option.default))
+        print(f"  -o {name}={default}\n       {option.help}\n       values: {', '.join(option.values)}")
+
+
+def _shown(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def _resolve(references: Sequence[str], args: argparse.Namespace, machine: host.Host) -> list[Plan]:
+    """An option goes to the recipes that have it. One that none has is an error."""
+    given = {options.normalise(key): value for key, value in arguments.settings(args.option).items()}
+    declared = {reference: load_recipe(reference).data.options for reference in references}
+    known = {name for each in declared.values() for name in each}
+    return [
+        pipeline.resolve(
+            pipeline.Request(
+                recipe=reference,
+                settings={key: value for key, value in given.items() if key in own or key not in known},
+                defines=arguments.defines(args.define),
+                source=args.source,
+            ),
+            machine,
+        )
+        for reference, own in declared.items()
+    ]
+
+
+def _plan(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    (plan,) = _resolve([args.recipe], args, machine)
+    shown = plan.to_json()
+    if args.json:
+        print(json.dumps(shown, indent=2))
+        return
+    shown["artifacts"] = [artifact.file for artifact in plan.artifacts]
+    for warning in shown.pop("warnings"):
+        reporter.warn(warning)
+    for key, value in shown.items():
+        rows = [f"{name}={_shown(item)}" for name, item in value.items()] if isinstance(value, dict) else value
+        for index, row in enumerate(rows if isinstance(rows, list) else [rows] if rows else []):
+            print(f"{'' if index else key.replace('_', ' '):<21}{row}")
+
+
+def _build(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    jobs = None if args.jobs is None else arguments.jobs(args.jobs)
+    for plan in _resolve(args.recipes, args, machine):
+        print(pipeline.build(plan, machine, args.out, reporter, jobs=jobs), flush=True)
+
+
+def _verify(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    if missing := [wheel for wheel in args.wheels if not wheel.is_file()]:
+        raise InputError(f"{missing[0]}: {'not a file' if missing[0].exists() else 'no such file'}")
+    failures = []
+    for wheel in args.wheels:
+        try:
+            for warning in verify(wheel, machine, others=args.wheels).warnings:
+                reporter.warn(warning)
+            print(f"{wheel}: ok")
+        except VerificationError as error:
+            failures.append(str(error))
+    if failures:
+        raise VerificationError("\n".join(failures))
+
+
+def _pin(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    moved = move_pin(args.lock, args.revision, git=args.git, sdist=args.sdist, host=machine, reporter=reporter)
+    print(f"{args.lock} now pins llama.cpp {moved.lock.version}, commit {moved.lock.commit}")
+    if moved.failures:
+        lines = ["the pin has moved, but these patches need work", *(f"  {each}" for each in moved.failures)]
+        raise SourceError("\n".join(lines))
+    print("every patch applies")
+
+
+def _lock(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    with reporter.step(f"solving {args.lock}"):
+        lock = toolchain.refresh_lock(args.lock, machine)
+    for package in (package for group in lock.groups for package in group.packages):
+        print(package.name, package.version)

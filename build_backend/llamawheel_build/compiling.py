@@ -1,0 +1,111 @@
+"""Drives scikit-build-core, CMake and Ninja over a rendered project, and explains their failures."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import cmake
+import ninja
+
+from . import process
+from .errors import CompileError
+from .host import Host
+from .plan import Plan
+from .progress import Reporter
+from .toolchain import Toolchain
+
+# 1980-01-01, the earliest time that a zip file can hold.
+EPOCH = "315532800"
+
+_PROGRESS = re.compile(r"\[(\d+)/(\d+)\] ")
+_ERROR = re.compile(r"(?:^|[ :])(?:fatal )?error:|undefined reference|^CMake Error|: cannot find ")
+_KILLED = re.compile(r"Killed signal terminated|\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc")
+
+
+def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: int) -> dict[str, str]:
+    passed = host.passed(str(plan.options["toolchain"]))
+    folders = [cmake.CMAKE_BIN_DIR, ninja.BIN_DIR, *([str(toolchain.prefix / "bin")] if toolchain.prefix else [])]
+    return {
+        "SOURCE_DATE_EPOCH": EPOCH,
+        **passed,
+        **process.python_path(),
+        "PATH": os.pathsep.join([*folders, passed.get("PATH", os.defpath)]),
+        "LC_ALL": "C",
+        "CC": str(toolchain.c_compiler),
+        "CXX": str(toolchain.cxx_compiler),
+        "CMAKE_GENERATOR": "Ninja",
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
+        # Paths under the work folder count as relative, so that one wheel's objects serve another's build.
+        "CCACHE_BASEDIR": str(work),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_DIR": str(host.cache / "ccache"),
+        "CCACHE_CONFIGPATH": str(host.cache / "ccache" / "ccache.conf"),
+        "CCACHE_COMPILERCHECK": f"string:{toolchain.key}",
+        "CCACHE_DEPEND": "1",
+        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,pch_defines,time_macros",
+        "CCACHE_STATSLOG": str(work / "ccache.log"),
+    }
+
+
+def build_wheel(plan: Plan, toolchain: Toolchain, host: Host, work: Path, out: Path, jobs: int, reporter: Reporter) -> Path:
+    """Builds `work`/project into a wheel in `out` that is not audited yet."""
+    log = work / "build.log"
+    (work / "ccache.log").unlink(missing_ok=True)
+    lines: list[str] = []
+    title = f"building {plan.recipe} with {toolchain.description}, {jobs} {'job' if jobs == 1 else 'jobs'}"
+    with reporter.step(title) as advance, log.open("w", encoding="utf-8", buffering=1) as file:
+
+        def on_line(line: str) -> None:
+            lines.append(line)
+            file.write(line + "\n")
+            if match := _PROGRESS.match(line):
+                advance(int(match[1]), int(match[2]))
+
+        env = environment(plan, toolchain, host, work, jobs)
+        status = process.stream(_hook("build_wheel", out), env=env, cwd=work / "project", on_line=on_line)
+    if status != 0:
+        raise explain(plan.recipe, status, lines, log, jobs)
+    return next(out.glob("*.whl"))
+
+
+def write_metadata(project: Path, out: Path) -> str:
+    """Writes the .dist-info folder of the pyproject.toml in `project`, and returns its name."""
+    lines: list[str] = []
+    before = set(out.glob("*.dist-info"))
+    hook = _hook("prepare_metadata_for_build_wheel", out)
+    if process.stream(hook, env=process.python_path(), cwd=project, on_line=lines.append) != 0:
+        raise CompileError("\n".join(["the wheel's metadata could not be written", *lines[-8:]]))
+    return min(set(out.glob("*.dist-info")) - before).name
+
+
+def _hook(name: str, out: Path) -> list[str | Path]:
+    return [sys.executable, "-P", "-u", "-m", f"{__package__}._skbuild", name, out.absolute()]
+
+
+def explain(recipe: str, status: int, lines: list[str], log: Path, jobs: int) -> CompileError:
+    where = f"the whole log is {log}"
+    if any("No space left on device" in line or "Disk quota exceeded" in line for line in lines):
+        return CompileError(f"{recipe}: the disk is full; {where}", hint="free some space; a rerun resumes")
+    if status in (-9, 137) or any(_KILLED.search(line) for line in lines):
+        fewer = f"with --jobs {jobs // 2}" if jobs > 1 else "with more memory, since --jobs is 1 already"
+        return CompileError(
+            f"{recipe}: a compiler was killed, most likely for lack of memory; {where}",
+            hint=f"rerun {fewer}; the build resumes where it stopped",
+        )
+    shown = list(_first_error(lines)) or lines[-12:]
+    return CompileError("\n".join([f"{recipe}: the build failed", *(f"  {line[:300]}" for line in shown), where]))
+
+
+def _first_error(lines: list[str]) -> Iterator[str]:
+    """The first diagnostic, with the indented lines that belong to it."""
+    for index, line in enumerate(lines):
+        is_command = index > 0 and lines[index - 1].startswith("FAILED:")
+        if _ERROR.search(line) and not is_command:
+            yield line
+            for following in lines[index + 1 : index + 8]:
+                if not following.startswith(" "):
+                    break
+                yield following
+            return

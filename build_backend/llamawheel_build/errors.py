@@ -1,0 +1,47 @@
+"""Expected failures. Each kind has an exit status of its own."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BuilderError(Exception):
+    exit_status = 1
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class InputError(BuilderError):
+    """A recipe, option, define or path that cannot be right."""
+
+    exit_status = 2
+
+
+class ToolchainError(BuilderError):
+    """Compilers that are missing, too old, or could not be installed."""
+
+    exit_status = 3
+
+
+class SourceError(BuilderError):
+    """Upstream's source could not be fetched, checked or patched."""
+
+    exit_status = 4
+
+
+class CompileError(BuilderError):
+    exit_status = 5
+
+
+class VerificationError(BuilderError):
+    exit_status = 6
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A hint with the valid name that is nearest to `name`, or with all of them if none is near."""
+    by_case = {each.lower(): each for each in valid}
+    near = get_close_matches(name[:100].lower(), by_case, n=1, cutoff=0.6 if len(by_case) <= 30 else 0)
+    if near:
+        return f"did you mean '{by_case[near[0]]}'?"
+    return f"valid: {', '.join(by_case.values()) or 'none'}"

@@ -1,0 +1,24 @@
+"""Where the builder's own data is: the root of a checkout or sdist, or inside the installed package."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+ROOT = PACKAGE.parent.parent if PACKAGE.parent.name == "build_backend" else PACKAGE / "data"
+
+LICENSE = ROOT / "LICENSE"
+NATIVE = ROOT / "native"
+RECIPES = ROOT / "recipes"
+RUNTIME = ROOT / "runtime" / "llamawheel"
+PATCHES = ROOT / "vendor" / "llama.cpp" / "patches"
+SOURCE_LOCK = ROOT / "vendor" / "llama.cpp" / "source.lock"
+TOOLCHAIN_LOCKS = RECIPES / "locks"
+
+
+def files_under(folder: Path) -> dict[str, Path]:
+    """The files of one of our folders by relative name, without caches and editors' leftovers."""
+    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {
+        name: path
+        for name, path in found.items()
+        if not name.endswith("~") and not any(part.startswith((".", "__pycache__")) for part in name.split("/"))
+    }

@@ -1,0 +1,91 @@
+"""Typed options: how a recipe declares one, and how a user's text becomes its value."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from .errors import InputError, suggest
+from .schema import Table
+
+Value = bool | str | tuple[str, ...]
+Setting = bool | int | str | tuple[str, ...]
+
+_BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all', and 'native' with `needs`"] = None
+    help: Annotated[str, "One line for `llamawheel-build list`"] = ""
+    default: Annotated[Setting | None, "Without one, the option is required"] = None
+    choices: Annotated[tuple[str, ...], "The valid values"] = ()
+    needs: Annotated[Table[tuple[str, ...]], "Valid values, worst first, with the hardware features that each needs"] = (
+        field(default_factory=Table)
+    )
+    always: Annotated[tuple[str, ...], "Values that a list holds whatever is asked for"] = ()
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return ("true", "false") if self.type == "bool" else (*self.choices, *self.needs)
+
+    def parse(self, name: str, setting: Setting, features: frozenset[str]) -> Value:
+        """`features` are this machine's, and decide what 'native' means."""
+        text = ",".join(setting) if isinstance(setting, tuple) else str(setting).strip()
+        if self.type == "bool":
+            if text.lower() not in _BOOLEANS:
+                raise InputError(f"option '{name}' cannot be '{text}'", hint="valid: true, false")
+            return _BOOLEANS[text.lower()]
+        if self.type == "choice":
+            return self._choose(name, text, self.values)
+
+        words = [word for word in re.split(r"[\s,;]+", text) if word]
+        if not words and self.default != ():
+            raise InputError(f"option '{name}' is empty", hint=suggest("", self._words))
+        chosen = {self._choose(name, word, self._words) for word in words} | set(self.always)
+        if "native" in chosen:
+            chosen.add(self._native(name, features))
+        return tuple(value for value in self.values if value in chosen or "all" in chosen)
+
+    @property
+    def _words(self) -> tuple[str, ...]:
+        return ("all", *(["native"] if self.needs else []), *self.values)
+
+    def _native(self, name: str, features: frozenset[str]) -> str:
+        fitting = [value for value, needs in self.needs.items() if features.issuperset(needs)]
+        if not fitting:
+            raise InputError(f"option '{name}': no value fits this machine", hint=suggest("", self.values))
+        return fitting[-1]
+
+    @staticmethod
+    def _choose(name: str, word: str, valid: tuple[str, ...]) -> str:
+        for value in valid:
+            if value.lower() == word.lower():
+                return value
+        raise InputError(f"option '{name}' cannot be '{word}'", hint=suggest(word, valid))
+
+
+def normalise(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def resolve(options: Mapping[str, Option], given: Mapping[str, Setting], features: frozenset[str]) -> Table[Value]:
+    """The value of every option, from what was given and the defaults."""
+    settings = {normalise(key): setting for key, setting in given.items()}
+    for name in settings:
+        if name not in options:
+            raise InputError(f"there is no option '{name}'", hint=suggest(name, options))
+    values = {}
+    for name, option in options.items():
+        setting = settings.get(name, option.default)
+        if setting is None:
+            raise InputError(f"option '{name}' is required", hint=f"pass -o {name}=VALUE; {suggest('', option.values)}")
+        values[name] = option.parse(name, setting, features)
+    return Table(values)
+
+
+def words(value: Value) -> tuple[str, ...]:
+    """A value as the keys that it selects in a recipe's `when` table."""
+    if isinstance(value, bool):
+        return ("true" if value else "false",)
+    return (value,) if isinstance(value, str) else value

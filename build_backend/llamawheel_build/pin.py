@@ -1,0 +1,84 @@
+"""Moves the source lock to another llama.cpp, and tries every patch on it."""
+
+import re
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache, origins, patches, tree
+from .errors import InputError, SourceError
+from .host import Host
+from .progress import Reporter
+from .source import Source
+from .upstream import FORMAT, Sdist, SourceLock, lock_text, read_lock
+
+
+@dataclass(frozen=True)
+class Moved:
+    lock: SourceLock
+    failures: tuple[str, ...]  # one message for each patch that no longer applies
+
+
+def move_pin(
+    lock_file: Path, revision: str, *, git: str | None, sdist: str | None, host: Host, reporter: Reporter
+) -> Moved:
+    """Reads the tree from `sdist` (NAME==VERSION), which the caller says holds `revision`, or else from git."""
+    git = git or (read_lock(lock_file).git if lock_file.exists() else None)
+    entry = host.cache / "source" / "pin"
+    with cache.locked(entry, reporter), cache.scratch(entry) as scratch:
+        folder = scratch / "tree"
+        origin = None
+        if sdist is not None:
+            if not re.fullmatch(r"[0-9a-f]{40}", revision):
+                raise InputError(f"an sdist does not name its commit, so give all 40 digits, not '{revision}'")
+            commit, origin = revision, _from_sdist(sdist, folder, host, reporter)
+        elif git is not None:
+            commit = origins.from_git(git, revision, folder, host, reporter)
+        else:
+            raise InputError("the lock names no git repository", hint="pass --git URL or --sdist NAME==VERSION")
+
+        source = Source(folder, tuple(tree.walk(folder)))
+        found = source.identify(commit)
+        lock = SourceLock(
+            format=FORMAT,
+            version=found.version,
+            commit=commit,
+            tree=found.tree,
+            git=git,
+            sdist=origin,
+            cmake=found.vocabulary,
+        )
+        failures = _try_patches(source, sorted((lock_file.parent / "patches").glob("*.patch")))
+    cache.write_atomically(lock_file, lock_text(lock).encode())
+    return Moved(lock, failures)
+
+
+def _from_sdist(requirement: str, folder: Path, host: Host, reporter: Reporter) -> Sdist:
+    match = re.fullmatch(r"\s*([A-Za-z0-9][\w.-]*)\s*==\s*(\d[\w.]*)\s*", requirement)
+    if not match:
+        raise InputError(f"--sdist takes NAME==VERSION, not '{requirement}'")
+    archive = folder.with_name("sdist.tar.gz")
+    digest = origins.download_sdist(match[1], match[2], archive, host, reporter)
+    marker = "/include/llama.h"
+    try:
+        with tarfile.open(archive) as tar:
+            roots = [name.removesuffix(marker) for name in tar.getnames() if name.endswith(marker)]
+    except (tarfile.TarError, EOFError) as error:
+        raise SourceError(f"the archive is damaged: {error}") from None
+    if len(roots) != 1:
+        raise SourceError(f"the sdist of {match[1]} holds {len(roots)} copies of llama.cpp, not one")
+    tree.unpack(archive, roots[0], folder)
+    return Sdist(project=match[1], version=match[2], sha256=digest, folder=roots[0])
+
+
+def _try_patches(source: Source, files: list[Path]) -> tuple[str, ...]:
+    """In the order of their names, each on top of those that applied."""
+    applied: list[patches.Patch] = []
+    failures = []
+    for patch in map(patches.read_patch, files):
+        try:
+            patches.apply([*applied, patch], source.read)
+            applied.append(patch)
+        except SourceError as error:
+            failures.append(str(error))
+    return tuple(failures)

@@ -1,0 +1,104 @@
+"""The one build path, from a recipe's name to a verified wheel. The CLI and the PEP 517 hooks both end here."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cmake
+
+from . import audit, cache, compiling, layout, process, render, source, toolchain, upstream, verify, wheelhouse
+from .errors import InputError, SourceError, VerificationError
+from .host import Host
+from .options import Setting
+from .plan import Plan
+from .planner import make_plan
+from .progress import Reporter
+from .recipe import load_recipe, stock_recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    recipe: str
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    defines: Mapping[str, str] = field(default_factory=dict)
+    source: Path | None = None
+
+
+def resolve(request: Request, host: Host) -> Plan:
+    recipe = load_recipe(request.recipe)
+    lock = upstream.read_lock(layout.SOURCE_LOCK)
+    return make_plan(
+        recipe,
+        upstream=source.identify_checkout(request.source, lock, host) if request.source else upstream.pinned(lock),
+        platform=host.platform,
+        features=host.features,
+        settings=request.settings,
+        user_defines=request.defines,
+        stock=stock_recipes(),
+        cmake_variables=_cmake_variables(),
+    )
+
+
+def build(plan: Plan, host: Host, out: Path, reporter: Reporter, *, jobs: int | None = None, flat: bool = False) -> Path:
+    """Returns the wheel's place under `out`. With `flat`, as a frontend expects, that is `out` itself."""
+    _check_folders(host.cache, out)
+    for warning in plan.warnings:
+        reporter.warn(warning)
+    if ignored := host.ignored(str(plan.options["toolchain"])):
+        reporter.note(f"note: ignoring {', '.join(ignored)} from the environment; use -o, -D or a recipe instead")
+
+    compilers = toolchain.prepare(plan, host, reporter)
+    files = _patched_source(plan, host, reporter)
+    project = render.project(plan, compilers, files)
+    work = host.cache / "work" / f"{plan.package}-{plan.settings_key}-{compilers.key}"
+    with cache.locked(work, reporter), cache.scratch(work) as scratch:
+        cache.sync(work / "llama.cpp", files)
+        cache.sync(work / "project", project)
+        jobs = jobs or host.jobs(plan.memory_per_job)
+        raw = compiling.build_wheel(plan, compilers, host, work, scratch / "raw", jobs, reporter)
+
+        with reporter.step(f"verifying {plan.distribution}"):
+            libraries = work / "build" / "bin"
+            env = compiling.environment(plan, compilers, host, work, jobs)
+            try:
+                wheel = audit.retag(raw, plan, compilers.policy, scratch / "audited", env)
+            except VerificationError:
+                verify.verify(raw, host, core_libraries=libraries)  # names the file, where auditwheel does not
+                raise
+            verified = verify.verify(wheel, host, core_libraries=None if plan.kind == "core" else libraries)
+        for warning in verified.warnings:
+            reporter.warn(warning)
+
+        if flat:
+            cache.write_atomically(out / wheel.name, wheel)
+            return out / wheel.name
+        return wheelhouse.publish(wheel, plan, out, host.cache / "wheelhouse", reporter)
+
+
+def _patched_source(plan: Plan, host: Host, reporter: Reporter) -> dict[str, cache.Content]:
+    if plan.upstream.folder is None:
+        return source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), host, reporter).patched(plan.patches)
+    try:
+        return source.open_checkout(plan.upstream.folder, host).patched(plan.patches)
+    except SourceError as error:
+        hint = "extend the recipe with a patch that fits, and name this one in 'build.without'"
+        raise SourceError(str(error), hint=hint) from None
+
+
+def _check_folders(cache_folder: Path, out: Path) -> None:
+    """Finds out before a long build, not after it."""
+    if unsafe := sorted(set(str(cache_folder)) & set(';:"$#\\[]<>|\n')):
+        raise InputError(
+            f"CMake cannot build under {cache_folder}, because of the character {unsafe[0]!r}",
+            hint="set LLAMAWHEEL_BUILD_CACHE_DIR to another folder",
+        )
+    for folder, hint in ((cache_folder, "set LLAMAWHEEL_BUILD_CACHE_DIR"), (out, "pass another --out")):
+        try:
+            cache.check_writable(folder)
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}", hint=hint) from None
+
+
+def _cmake_variables() -> Iterator[str]:
+    """Lazy: CMake runs only if a define begins with CMAKE_."""
+    yield from process.run([Path(cmake.CMAKE_BIN_DIR, "cmake"), "--help-variable-list"], env={}).output.split()

@@ -1,0 +1,150 @@
+"""Finds a recipe, merges it with what it extends, and checks that it holds together."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from . import layout, options
+from .errors import InputError, suggest
+from .recipe_model import FORMAT, RecipeFile
+from .schema import load, read_toml
+
+CORE_DISTRIBUTION = "llamawheel"
+_BASE = layout.RECIPES / "_base.toml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    name: str
+    kind: str
+    distribution: str
+    backend: str
+    data: RecipeFile
+    folders: tuple[Path, ...]  # where its patches and lock are looked for, nearest first
+
+    def find(self, name: str, stock: Path) -> Path:
+        """A file that the recipe names: beside it, beside its parent, or in the folder `stock`."""
+        for folder in (*self.folders, stock):
+            if (folder / name).is_file():
+                return folder / name
+        nearby = [path.name for folder in (*self.folders, stock) for path in folder.glob(f"*{Path(name).suffix}")]
+        raise InputError(f"there is no file '{name}'", hint=suggest(name, nearby))
+
+
+def stock_names() -> list[str]:
+    return sorted(path.stem for path in layout.RECIPES.glob("[!_]*.toml"))
+
+
+def stock_recipes() -> list[Recipe]:
+    return [load_recipe(name) for name in stock_names()]
+
+
+def load_recipe(reference: str | Path) -> Recipe:
+    """`reference` is the name of a stock recipe or the path of a TOML file."""
+    path = _locate(str(reference), Path())
+    chain = [(path, *_read(path))]
+    if (extends := chain[0][2].extends) is not None:
+        try:
+            parent = _locate(extends, path.parent)
+        except InputError as error:
+            raise InputError(f"{path}: 'extends': {error}", hint=error.hint) from None
+        chain.append((parent, *_read(parent)))
+        if chain[1][2].extends is not None:
+            raise InputError(f"{path}: 'extends' goes one level deep, but {parent.name} extends a recipe too")
+
+    merged = read_toml(_BASE, FORMAT)
+    for _, table, _ in reversed(chain):
+        merged = _merge(merged, table, appending=False)
+    data = load(RecipeFile, merged, path)
+    if data.kind is None:
+        raise InputError(f"{path}: 'kind' is missing", hint='set it to "backend", or extend a stock recipe')
+    try:
+        _check(data)
+    except InputError as error:
+        raise InputError(f"{path}: {error}", hint=error.hint) from None
+
+    name, oldest = (each.name or _name_from(file) for file, _, each in (chain[0], chain[-1]))
+    default = CORE_DISTRIBUTION if data.kind == "core" else f"{CORE_DISTRIBUTION}-{oldest}"
+    distribution = canonicalize_name(data.distribution or default)
+    if (distribution == CORE_DISTRIBUTION) != (data.kind == "core"):
+        raise InputError(f"{path}: 'distribution' is '{CORE_DISTRIBUTION}' for a core, and for nothing else")
+    return Recipe(
+        name=name,
+        kind=data.kind,
+        distribution=distribution,
+        backend=(data.runtime.backend or oldest).lower(),
+        data=data,
+        folders=tuple(file.resolve().parent for file, _, _ in chain),
+    )
+
+
+def _locate(reference: str, relative_to: Path) -> Path:
+    if reference.lower().endswith(".toml") or "/" in reference:
+        return relative_to / reference
+    name = reference.strip().lower().replace("_", "-")
+    if name not in stock_names():
+        raise InputError(f"there is no recipe '{reference}'", hint=suggest(name, stock_names()))
+    return layout.RECIPES / f"{name}.toml"
+
+
+def _name_from(path: Path) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", path.stem.lower())) or "custom"
+
+
+def _read(path: Path) -> tuple[dict[str, Any], RecipeFile]:
+    table = read_toml(path, FORMAT)
+    return table, load(RecipeFile, table, path)
+
+
+def _merge(parent: dict[str, Any], child: dict[str, Any], *, appending: bool) -> dict[str, Any]:
+    """Tables merge by key. Arrays grow under `build` and `when`, and are replaced elsewhere."""
+    merged = dict(parent)
+    for key, value in child.items():
+        inherited = merged.get(key)
+        if isinstance(value, dict) and isinstance(inherited, dict):
+            merged[key] = _merge(inherited, value, appending=appending or key in ("build", "when"))
+        elif appending and isinstance(value, list) and isinstance(inherited, list):
+            merged[key] = inherited + value
+        else:
+            merged[key] = value
+    return merged
+
+
+def _check(data: RecipeFile) -> None:
+    if data.memory_per_job < 1:
+        raise InputError("'memory_per_job' must be at least 1")
+    for name, option in data.options.items():
+        _check_option(name, option)
+    for name, branches in data.when.items():
+        if name not in data.options:
+            raise InputError(f"'when.{name}' is not an option", hint=suggest(name, data.options))
+        for value in branches:
+            if value not in (valid := data.options[name].values):
+                raise InputError(f"'when.{name}.{value}' is not a value of that option", hint=suggest(value, valid))
+    for label, settings in data.releases.items():
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", label):
+            raise InputError(f"'releases.{label}' names a folder, so it takes lower-case letters, digits and _.-")
+        try:
+            options.resolve(data.options, settings, frozenset())
+        except InputError as error:
+            raise InputError(f"'releases.{label}': {error}", hint=error.hint) from None
+
+
+def _check_option(name: str, option: options.Option) -> None:
+    path = f"options.{name}"
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise InputError(f"'{path}': an option's name takes lower-case letters, digits and underscores")
+    if option.type is None:
+        raise InputError(f"'{path}.type' is missing", hint="valid: bool, choice, list")
+    if not option.values:
+        raise InputError(f"'{path}.choices' is missing")
+    every_feature = frozenset(feature for needs in option.needs.values() for feature in needs)
+    for key, setting in (("default", option.default), ("always", option.always or None)):
+        try:
+            if setting is not None:
+                option.parse(name, setting, every_feature)
+        except InputError as error:
+            raise InputError(f"'{path}.{key}': {error}", hint=error.hint) from None

@@ -1,0 +1,78 @@
+"""The keys of a recipe. The parser and recipe.schema.json both come from these classes."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from .options import Option, Setting
+from .schema import Matches, Table
+
+FORMAT = 1
+
+Name = Annotated[str, Matches(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", "letters and digits, joined by single hyphens")]
+Target = Annotated[str, Matches(r"[\w{}.+-]+(:[\w.+-]+)?", "a CMake target, or TARGET:OUTPUT_NAME")]
+Strings = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """What goes into a build. In strings, {name} stands for the value of that option."""
+
+    cmake_defines: Annotated[Table[str | bool | int], "CMake cache variables"] = field(default_factory=Table)
+    compile_definitions: Annotated[Table[str | int], "Macros for the shipped targets"] = field(default_factory=Table)
+    compile_flags: Annotated[Strings, "Compiler arguments for the shipped targets, one in each entry"] = ()
+    link_libraries: Annotated[Strings, "Libraries that the shipped targets are linked to"] = ()
+    requires: Annotated[Strings, "The wheel's Python dependencies"] = ()
+    libraries: Annotated[tuple[Target, ...], "Shared libraries to ship"] = ()
+    modules: Annotated[tuple[Target, ...], "Backend modules to ship"] = ()
+    programs: Annotated[tuple[Target, ...], "Executables to ship"] = ()
+    patches: Annotated[Strings, "Unified diffs, beside the recipe or among the stock ones"] = ()
+    licenses: Annotated[Strings, "Licence files in upstream's tree that cover what is shipped"] = ()
+    without: Annotated[Strings, "Inherited entries and defines to leave out"] = ()
+    warnings: Annotated[Strings, "Shown with the plan"] = ()
+    error: Annotated[str | None, "Refuses the plan with this message"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorLibrary:
+    soname: Annotated[str, "As the module names it, such as libcublas.so.13"]
+    requirement: Annotated[str, "The wheel that holds it, for the error message"] = ""
+    folders: Annotated[Strings, "Where that wheel puts it, relative to site-packages"] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """What discovery must know about a backend. It is copied into the wheel's manifest."""
+
+    backend: Annotated[Name | None, "The name that people prefer or exclude it by; the recipe's by default"] = None
+    vendors: Annotated[tuple[Literal["nvidia", "amd", "intel"], ...], "Whose GPUs it drives"] = ()
+    portable: Annotated[bool, "A vendor's own backend wins over a portable one for the same card"] = False
+    remote: Annotated[bool, "Its devices are RPC servers that the user names"] = False
+    driver: Annotated[str | None, "The SONAME of the driver library, which the system provides"] = None
+    driver_files: Annotated[Strings, "Patterns of other system files whose change calls for a new probe"] = ()
+    driver_api: Annotated[Literal["cuda"] | None, "Lets the probe ask the driver for versions and architectures"] = None
+    driver_minimum: Annotated[str | None, "The oldest version of that API that will do, such as 13.0"] = None
+    device_nodes: Annotated[Strings, "Patterns of the device files that it opens, such as /dev/kfd"] = ()
+    architectures: Annotated[Strings, "GPU code in the module: sm_90, compute_90 for PTX, gfx1030"] = ()
+    libraries: Annotated[tuple[VendorLibrary, ...], "Vendor libraries that it needs, in loading order"] = ()
+    variables: Annotated[Strings, "Patterns of the environment variables that change what it finds"] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeFile:
+    format: Annotated[int, "The version of this file's format"] = FORMAT
+    name: Annotated[Name | None, "The file's name by default"] = None
+    extends: Annotated[str | None, "A stock recipe, or a file relative to this one"] = None
+    kind: Annotated[Literal["core", "backend", "tools"] | None, "Required, unless inherited"] = None
+    summary: Annotated[str, "One line for the wheel's metadata"] = ""
+    distribution: Annotated[Name | None, "The wheel's name; inherited, or llamawheel-NAME"] = None
+    platforms: Annotated[Strings, "Where it can be built"] = ()
+    toolchain_lock: Annotated[str, "The managed toolchain: a stock lock, or a file relative to this one"] = ""
+    memory_per_job: Annotated[int, "MiB that one compiler may need, which caps the jobs"] = 1536
+    options: Annotated[Table[Option], "What -o may set"] = field(default_factory=Table)
+    build: Annotated[Build, "Applies always"] = field(default_factory=Build)
+    when: Annotated[Table[Table[Build]], "[when.OPTION.VALUE] applies for that value"] = field(default_factory=Table)
+    refuse: Annotated[Table[str], "Patterns of defines that -D may not set, and why"] = field(default_factory=Table)
+    releases: Annotated[Table[Table[Setting]], "Named option sets, published beside the default one"] = field(
+        default_factory=Table
+    )
+    runtime: Annotated[Runtime, "Facts for discovery"] = field(default_factory=Runtime)

@@ -1,0 +1,122 @@
+"""Turns a Plan into the files of a scikit-build-core project. Users' text stays text in all of them."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tomli_w
+
+from . import layout, manifest
+from .cache import Content
+from .errors import InputError
+from .plan import Plan
+from .toolchain import Toolchain
+
+ENTRY_POINT_GROUPS = {"backend": "llamawheel.backends", "tools": "llamawheel.tools"}
+REQUIRES_PYTHON = ">=3.11"
+
+
+def metadata(plan: Plan) -> dict[str, Any]:
+    """The [project] table."""
+    project: dict[str, Any] = {
+        "name": plan.distribution,
+        "version": plan.version,
+        "description": plan.summary,
+        "requires-python": REQUIRES_PYTHON,
+        "dependencies": list(plan.requires),
+    }
+    if plan.kind == "core":
+        project["optional-dependencies"] = {name: [requirement] for name, requirement in plan.extras.items()}
+        project["scripts"] = {"llamawheel": "llamawheel.cli:main"}
+    else:
+        name = plan.distribution.removeprefix("llamawheel-")
+        project["entry-points"] = {ENTRY_POINT_GROUPS[plan.kind]: {name: plan.package}}
+    return project
+
+
+def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -> dict[str, Content]:
+    """`upstream` is the patched source, which holds the licences."""
+    sources: dict[str, Content] = {"__init__.py": f'"""The files of {plan.distribution}."""\n'.encode()}
+    if plan.kind == "core":
+        sources = dict(layout.files_under(layout.RUNTIME))
+
+    licenses: dict[str, Content] = {"LICENSE": layout.LICENSE}
+    for name in plan.licenses:
+        if name not in upstream:
+            raise InputError(f"{plan.recipe}: the source has no licence file {name}", hint="see 'build.licenses'")
+        licenses[f"third-party/llama.cpp/{name}"] = upstream[name]
+
+    settings = {
+        "cmake": {"source-dir": "native", "build-type": plan.options["build_type"], "python-hints": False},
+        "ninja": {"make-fallback": False},
+        "search": {"site-packages": False},
+        "install": {"strip": False},
+        "wheel": {"packages": [plan.package], "py-api": "py3", "reproducible": True},
+        "sdist": {"inclusion-mode": "manual"},
+        "build-dir": "../build",
+    }
+    pyproject = {
+        "project": metadata(plan) | {"license": "MIT", "license-files": list(licenses)},
+        "tool": {"scikit-build": settings},
+    }
+    return {
+        "pyproject.toml": tomli_w.dumps(pyproject).encode(),
+        "plan.cmake": _cmake(plan, toolchain).encode("utf-8", "surrogateescape"),
+        manifest.FILE_NAME: manifest.describe(
+            plan, compiler=toolchain.description, sources=tuple(sources), licenses=tuple(licenses)
+        ),
+        **{f"{plan.package}/{name}": content for name, content in sources.items()},
+        **{f"native/{name}": path for name, path in layout.files_under(layout.NATIVE).items()},
+        **licenses,
+    }
+
+
+def quote(text: object) -> str:
+    """A CMake bracket argument, in which nothing is expanded."""
+    fence = "="
+    while f"]{fence}]" in f"{text}]":
+        fence += "="
+    return f"[{fence}[{text}]{fence}]"
+
+
+def _options(arguments: Iterable[str]) -> str:
+    """One entry of an options property. SHELL: keeps order and repeats; the rest keeps lists and $<> out."""
+    text = " ".join(shlex.quote(each).replace("\\", "\\\\") for each in arguments)
+    special = {"$": "$<1:$>", ";": "$<SEMICOLON>"}
+    return quote("SHELL:" + "".join(special.get(character, character) for character in text))
+
+
+def _cmake(plan: Plan, toolchain: Toolchain) -> str:
+    cached: dict[str, object] = {
+        "CMAKE_C_COMPILER": toolchain.c_compiler,
+        "CMAKE_CXX_COMPILER": toolchain.cxx_compiler,
+        "CMAKE_ASM_COMPILER": toolchain.c_compiler,
+        "LLAMA_BUILD_COMMIT": plan.upstream.commit[:9],
+        "LLAMA_BUILD_NUMBER": 0,
+    }
+    if toolchain.ccache:
+        cached |= {f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.ccache for language in ("C", "CXX")}
+    if toolchain.prefix:
+        cached["CMAKE_FIND_ROOT_PATH"] = toolchain.prefix
+        cached |= {f"CMAKE_FIND_ROOT_PATH_MODE_{kind}": "ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")}
+    cached |= plan.cmake_defines
+    local = {
+        "LLAMAWHEEL_KIND": plan.kind,
+        "LLAMAWHEEL_PACKAGE": plan.package,
+        "LLAMAWHEEL_TARGETS": ";".join(artifact.target for artifact in plan.artifacts),
+        "LLAMAWHEEL_MODULES": ";".join(artifact.target for artifact in plan.artifacts if artifact.role == "module"),
+        "LLAMAWHEEL_CXX_FLOOR": toolchain.cxx_floor or "",
+    }
+    lines = ["# Rendered from the plan."]
+    lines += [f'set({name} {quote(value)} CACHE STRING "" FORCE)' for name, value in cached.items()]
+    lines += [f"set({name} {quote(value)})" for name, value in local.items()]
+    if toolchain.link_specs:
+        lines.append(f"add_link_options({_options([f'-specs={toolchain.link_specs}'])})")
+
+    lines.append("function(llamawheel_apply_plan target)")
+    definitions = [f"-D{name}={value}" for name, value in plan.compile_definitions.items()]
+    if flags := [*definitions, *plan.compile_flags]:
+        lines.append(f"    target_compile_options(${{target}} PRIVATE {_options(flags)})")
+    lines += [f"    target_link_libraries(${{target}} PRIVATE {quote(name)})" for name in plan.link_libraries]
+    lines.append("endfunction()")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,42 @@
+"""A variant's source distribution: its stub, the builder and the builder's data. Upstream stays out."""
+
+import gzip
+import io
+import tarfile
+from pathlib import Path
+
+from . import cache, layout
+from .compiling import EPOCH
+from .plan import Plan
+from .render import REQUIRES_PYTHON
+
+
+def write_sdist(plan: Plan, stub: Path, out: Path) -> Path:
+    headers = [
+        ("Metadata-Version", "2.4"),
+        ("Name", plan.distribution),
+        ("Version", plan.version),
+        ("Summary", plan.summary),
+        ("Requires-Python", REQUIRES_PYTHON),
+        *(("Dynamic", field) for field in ("Requires-Dist", "Provides-Extra", "License-Expression", "License-File")),
+    ]
+    files: dict[str, cache.Content] = {
+        "PKG-INFO": "".join(f"{name}: {value}\n" for name, value in headers).encode(),
+        "LICENSE": layout.LICENSE,
+        "pyproject.toml": stub / "pyproject.toml",
+        "_backend.py": stub / "_backend.py",
+    }
+    for folder in (layout.PACKAGE, layout.NATIVE, layout.RECIPES, layout.RUNTIME, layout.SOURCE_LOCK.parent):
+        files |= {path.relative_to(layout.ROOT).as_posix(): path for path in layout.files_under(folder).values()}
+
+    name = f"{plan.package}-{plan.version}"
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as tar:
+        for relative, content in sorted(files.items()):
+            data = cache.read(content)
+            member = tarfile.TarInfo(f"{name}/{relative}")
+            member.size, member.mtime = len(data), int(EPOCH)
+            tar.addfile(member, io.BytesIO(data))
+    path = out / f"{name}.tar.gz"
+    cache.write_atomically(path, gzip.compress(packed.getvalue(), mtime=0))
+    return path

@@ -1,0 +1,63 @@
+"""The lock of a managed toolchain: conda-forge packages by name, version and hash."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tomli_w
+
+from .schema import Matches, load, plain, read_toml
+from .upstream import Sha256
+
+FORMAT = 1
+
+Word = Annotated[str, Matches(r"\w[\w.+!-]*", "letters, digits and _.+!-")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    name: Word
+    version: Word
+    build: Word
+    subdir: Word
+    extension: Word
+    sha256: Sha256
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Packages that are solved and installed together, in a folder of their own."""
+
+    folder: Word
+    specs: tuple[str, ...]
+    packages: tuple[Package, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolchainLock:
+    """Paths are relative to the folder that holds the groups."""
+
+    format: int
+    subdir: Word
+    policy: Word  # the manylinux tag that its binaries meet
+    c_compiler: str
+    cxx_compiler: str
+    ccache: str
+    link_specs: str | None = None  # conda's gcc adds its own folder to RPATH unless given these
+    cxx_floor: str | None = None  # the oldest libstdc++ that the policy allows
+    groups: tuple[Group, ...]
+
+    @property
+    def digest(self) -> str:
+        content = [(group.folder, [package.sha256 for package in group.packages]) for group in self.groups]
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
+
+
+def read_lock(path: Path) -> ToolchainLock:
+    return load(ToolchainLock, read_toml(path, FORMAT), path)
+
+
+def lock_text(lock: ToolchainLock) -> str:
+    return "# `llamawheel-build lock` writes the packages from the specs.\n" + tomli_w.dumps(plain(lock))

@@ -1,0 +1,57 @@
+"""Which llama.cpp is built: the lock of the pinned source, and the identity of any source."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tomli_w
+
+from .defines import Vocabulary
+from .schema import Matches, load, plain, read_toml
+
+FORMAT = 1
+
+Sha1 = Annotated[str, Matches(r"[0-9a-f]{40}", "40 hexadecimal digits")]
+Sha256 = Annotated[str, Matches(r"[0-9a-f]{64}", "64 hexadecimal digits")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sdist:
+    """A source distribution on the package index that holds the tree. None of its code is run."""
+
+    project: str
+    version: str
+    sha256: Sha256
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceLock:
+    format: int
+    version: str
+    commit: Sha1
+    tree: Sha1  # git's id of the content, checked whatever the origin
+    git: str | None = None
+    sdist: Sdist | None = None
+    cmake: Vocabulary  # so that planning needs no source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upstream:
+    version: str
+    commit: str
+    tree: str
+    vocabulary: Vocabulary
+    folder: Path | None = None  # a user's checkout; None for the pinned source
+
+
+def read_lock(path: Path) -> SourceLock:
+    return load(SourceLock, read_toml(path, FORMAT), path)
+
+
+def lock_text(lock: SourceLock) -> str:
+    return "# Written by `llamawheel-build pin`.\n" + tomli_w.dumps(plain(lock))
+
+
+def pinned(lock: SourceLock) -> Upstream:
+    return Upstream(version=lock.version, commit=lock.commit, tree=lock.tree, vocabulary=lock.cmake)

@@ -1,0 +1,119 @@
+"""Decides whether a wheel may reach a wheelhouse. The load test runs the wheel's code, in a child."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from . import audit, checks, process, wheelfile
+from .errors import BuilderError, VerificationError
+from .host import Host
+
+INDEX_SIZE_LIMIT = 100_000_000
+
+_OPEN_EACH = """
+import ctypes, os, sys
+for path in sys.argv[1:]:
+    print(path, flush=True)
+    try:
+        ctypes.CDLL(path, os.RTLD_NOW)
+    except OSError as error:
+        sys.exit(str(error))
+"""
+_START_RUNTIME = "import sys; sys.path.insert(0, sys.argv[1]); import llamawheel; llamawheel.load(backend='cpu')"
+
+
+@dataclass(frozen=True)
+class Verified:
+    warnings: tuple[str, ...]
+
+
+def verify(wheel: Path, host: Host, *, core_libraries: Path | None = None, others: Iterable[Path] = ()) -> Verified:
+    """A wheel that needs the core is loaded on `core_libraries`, or on a core among `others` or near it."""
+    described = wheelfile.read_manifest(wheel)
+    try:
+        name, version, _, tags = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename as error:
+        raise VerificationError(str(error)) from None
+
+    warnings = []
+    if wheel.stat().st_size > INDEX_SIZE_LIMIT:
+        warnings.append(
+            f"{wheel.name} is {wheel.stat().st_size / 1e6:.0f} MB, over PyPI's limit of 100 MB; "
+            "split it into release builds with fewer architectures each, under [releases] in the recipe"
+        )
+    with tempfile.TemporaryDirectory(prefix="llamawheel-verify-") as temporary:
+        site = Path(temporary)
+        files = wheelfile.unpack(wheel, site)
+        unpacked = checks.Unpacked(distribution=name, version=str(version), tags=tags, files=files, manifest=described)
+        problems = checks.problems(unpacked)
+        if not problems:
+            if described.kind != "core" and core_libraries is None:
+                core_libraries = _unpack_core(described.build_id, [*others, *_nearby(wheel)], site)
+            try:
+                problems = list(_load_test(unpacked, site, core_libraries, host))
+            except _CannotLoadHere as reason:
+                warnings.append(f"{wheel.name}: the load test was skipped, because {reason}")
+    if problems:
+        raise VerificationError("\n".join([f"{wheel.name} fails verification", *(f"  {each}" for each in problems)]))
+    return Verified(tuple(warnings))
+
+
+class _CannotLoadHere(Exception):
+    pass
+
+
+def _nearby(wheel: Path) -> list[Path]:
+    folder = wheel.absolute().parent
+    return [*folder.glob("llamawheel-*.whl"), *folder.parent.glob("llamawheel-*.whl")]
+
+
+def _unpack_core(build_id: str, candidates: Iterable[Path], site: Path) -> Path | None:
+    for candidate in candidates:
+        try:
+            described = wheelfile.read_manifest(candidate)
+            if described.kind == "core" and described.build_id == build_id:
+                wheelfile.unpack(candidate, site)
+                return site / "llamawheel" / "lib"
+        except BuilderError:
+            continue
+    return None
+
+
+def _load_test(wheel: checks.Unpacked, site: Path, core_libraries: Path | None, host: Host) -> Iterator[str]:
+    described = wheel.manifest
+    if described.platform != host.platform:
+        raise _CannotLoadHere(f"this machine is not {described.platform}")
+    if described.kind != "core" and core_libraries is None:
+        raise _CannotLoadHere(f"no core wheel with build id {described.build_id} was given or lies beside it")
+
+    folders = [core_libraries, *(host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
+    env = {"LD_LIBRARY_PATH": os.pathsep.join(str(each) for each in folders if each), "PYTHONUTF8": "1"}
+    paths = {artifact: site / wheel.package / artifact.file for artifact in described.artifacts}
+    libraries = [path for artifact, path in paths.items() if artifact.role != "program"]
+    result = process.run([sys.executable, "-I", "-S", "-c", _OPEN_EACH, *libraries], env=env, cwd=site, timeout=120)
+    if result.status != 0:
+        for external in audit.provided_elsewhere("core", described.runtime):
+            if f"{external}: cannot open shared object file" in result.errors:
+                raise _CannotLoadHere(f"this machine has no {external}")
+        last = Path(result.output.strip().rpartition("\n")[2]).name
+        yield f"{last} does not load: {result.errors.strip()[-500:] or f'exit status {result.status}'}"
+
+    # With these set, the dynamic linker resolves every symbol and stops before the program runs.
+    tracing = env | {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
+    for path in (path for artifact, path in paths.items() if artifact.role == "program"):
+        result = process.run([path], env=tracing, cwd=site, timeout=120)
+        unresolved = re.findall(r".*(?:not found|undefined symbol).*", result.output + result.errors)
+        if unresolved or result.status != 0:
+            yield f"{path.name} does not load: {unresolved[0].strip() if unresolved else result.detail}"
+
+    if described.kind == "core":
+        command = [sys.executable, "-I", "-S", "-B", "-c", _START_RUNTIME, site]
+        result = process.run(command, env=env | {"LLAMAWHEEL_CACHE_DIR": str(site / "cache")}, cwd=site, timeout=120)
+        if result.status != 0:
+            yield f"llamawheel.load() fails: {result.detail}"

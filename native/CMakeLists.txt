@@ -1,0 +1,56 @@
+# Wraps upstream's CMake project. Everything that differs between wheels comes from plan.cmake,
+# which the builder renders beside this folder.
+cmake_minimum_required(VERSION 3.28...4.1)
+
+get_filename_component(LLAMAWHEEL_PROJECT "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
+get_filename_component(LLAMAWHEEL_WORK "${LLAMAWHEEL_PROJECT}" DIRECTORY)
+set(LLAMAWHEEL_UPSTREAM "${LLAMAWHEEL_WORK}/llama.cpp")
+include("${LLAMAWHEEL_PROJECT}/plan.cmake")
+
+project(llamawheel C CXX)
+
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON) # a wheel cannot hold symbolic links
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+if(NOT LLAMAWHEEL_KIND STREQUAL "core")
+    list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/../../llamawheel/lib")
+endif()
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+
+# The same bytes from any folder. ccache turns paths relative, hence the second map.
+add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=${LLAMAWHEEL_WORK}/=>"
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=../=>"
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffunction-sections;-fdata-sections>")
+add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,noexecstack)
+# Before glibc 2.34 these are libraries of their own, and upstream's modules do not name them.
+link_libraries(pthread ${CMAKE_DL_LIBS})
+
+# Upstream asks git for its version, and would be told about any repository above the cache.
+set(CMAKE_DISABLE_FIND_PACKAGE_Git ON)
+set(GIT_EXE OFF)
+set(GIT_EXECUTABLE OFF)
+
+include(cmake/cxx_floor.cmake)
+add_subdirectory("${LLAMAWHEEL_UPSTREAM}" upstream EXCLUDE_FROM_ALL)
+include(cmake/isolation.cmake)
+if(LLAMAWHEEL_KIND STREQUAL "core")
+    include(cmake/core.cmake)
+endif()
+
+foreach(target IN LISTS LLAMAWHEEL_TARGETS)
+    if(NOT TARGET ${target})
+        message(FATAL_ERROR "the recipe ships '${target}', but this source has no such target")
+    endif()
+    llamawheel_apply_plan(${target})
+    install(FILES "$<TARGET_FILE:${target}>" DESTINATION "${LLAMAWHEEL_PACKAGE}/lib"
+        PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+endforeach()
+add_custom_target(llamawheel-contents ALL)
+add_dependencies(llamawheel-contents ${LLAMAWHEEL_TARGETS})
+
+configure_file(cmake/seal.cmake.in seal.cmake @ONLY)
+install(SCRIPT "${CMAKE_CURRENT_BINARY_DIR}/seal.cmake")

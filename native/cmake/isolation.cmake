@@ -1,0 +1,61 @@
+# Keeps our libraries bound to each other when another ggml is in the process.
+#
+# The dynamic linker gives a call to whichever library defined that name first, whatever the SONAME
+# or symbol version. So each core library exports every function twice: under its public name, for
+# other bindings, and under a private alias, which our own libraries are linked to. All of it
+# happens at link time, so a change here recompiles nothing.
+
+# Ninja links in the build directory. A relative path there has no comma for -Wl to split at.
+function(llamawheel_linker_file target option file)
+    file(RELATIVE_PATH file "${CMAKE_BINARY_DIR}" "${file}")
+    target_link_options(${target} PRIVATE "-Wl,${option}${file}")
+endfunction()
+
+# `target` exports its functions under both names, and nothing else.
+function(llamawheel_provide target)
+    set(stem "${CMAKE_BINARY_DIR}/names/${target}")
+    set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/private_names.cmake")
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME "${target}-lw"
+        C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+    # A custom command cannot be attached to a target of another directory. A launcher can.
+    file(GENERATE OUTPUT "${stem}.objects" CONTENT "$<TARGET_OBJECTS:${target}>")
+    set_property(TARGET ${target} PROPERTY CXX_LINKER_LAUNCHER
+        "${CMAKE_COMMAND}" "-DREADELF=${CMAKE_READELF}" "-DSTEM=${stem}" -P "${script}" --)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+    llamawheel_linker_file(${target} "@" "${stem}.aliases")
+    llamawheel_linker_file(${target} "--version-script=" "${stem}.exports")
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
+endfunction()
+
+# `target` calls the core libraries in ARGN by their private names.
+function(llamawheel_consume target)
+    foreach(provider IN LISTS ARGN)
+        llamawheel_linker_file(${target} "@" "${CMAKE_BINARY_DIR}/names/${provider}.wraps")
+    endforeach()
+endfunction()
+
+# `target` exports only the names in ARGN, which may hold wildcards.
+function(llamawheel_export target)
+    set(script "${CMAKE_BINARY_DIR}/names/${target}.exports")
+    file(GENERATE OUTPUT "${script}" CONTENT "{ global: ${ARGN}; local: *; };\n")
+    llamawheel_linker_file(${target} "--version-script=" "${script}")
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic LINKER:--no-undefined)
+endfunction()
+
+set(LLAMAWHEEL_CORE_LIBRARIES "")
+foreach(library ggml-base ggml llama)
+    if(TARGET ${library})
+        llamawheel_provide(${library})
+        llamawheel_consume(${library} ${LLAMAWHEEL_CORE_LIBRARIES})
+        list(APPEND LLAMAWHEEL_CORE_LIBRARIES ${library})
+    endif()
+endforeach()
+
+foreach(module IN LISTS LLAMAWHEEL_MODULES)
+    if(TARGET ${module})
+        llamawheel_consume(${module} ggml-base)
+        llamawheel_export(${module} ggml_backend_init ggml_backend_score)
+    endif()
+endforeach()

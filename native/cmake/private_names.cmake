@@ -1,0 +1,32 @@
+# Linker launcher of a core library: lists what its objects export, writes the three linker files
+# that isolation.cmake uses, then runs the link command that follows "--".
+file(READ "${STEM}.objects" objects)
+execute_process(COMMAND "${READELF}" --syms --wide ${objects}
+    OUTPUT_VARIABLE table COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "(FUNC|OBJECT) +GLOBAL +DEFAULT +[0-9]+ [A-Za-z0-9_]+" names "${table}")
+list(TRANSFORM names REPLACE ".* " "")
+list(SORT names)
+
+set(aliases "")
+set(wraps "")
+set(exports "")
+foreach(name IN LISTS names)
+    string(APPEND aliases "--defsym=__wrap_${name}=${name}\n")
+    string(APPEND wraps "--wrap=${name}\n")
+    string(APPEND exports "  ${name}; __wrap_${name};\n")
+endforeach()
+file(WRITE "${STEM}.aliases" "${aliases}")
+file(WRITE "${STEM}.wraps" "${wraps}")
+file(WRITE "${STEM}.exports" "{ global:\n${exports} local: *; };\n")
+
+set(command "")
+set(started OFF)
+math(EXPR last "${CMAKE_ARGC} - 1")
+foreach(index RANGE ${last})
+    if(started)
+        list(APPEND command "${CMAKE_ARGV${index}}")
+    elseif(CMAKE_ARGV${index} STREQUAL "--")
+        set(started ON)
+    endif()
+endforeach()
+execute_process(COMMAND ${command} COMMAND_ERROR_IS_FATAL ANY)

@@ -1,0 +1,60 @@
+// What this process's CPU can run. /proc/cpuinfo and child processes can both disagree with it,
+// as under qemu-user. A library of its own, so that listing devices opens nothing large.
+#include <stddef.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+enum { EAX, EBX, ECX, EDX };
+
+// Register state that the kernel must save for an extension to be usable.
+enum { SSE = 0, AVX = 0x6, AVX512 = 0xe6, AMX = 0x60000 };
+
+// Names are those of /proc/cpuinfo.
+static const struct {
+    const char *name;
+    unsigned leaf, subleaf, reg, bit, state;
+} features[] = {
+    {"sse4_2", 1, 0, ECX, 20, SSE},        {"avx", 1, 0, ECX, 28, AVX},
+    {"f16c", 1, 0, ECX, 29, AVX},          {"fma", 1, 0, ECX, 12, AVX},
+    {"avx2", 7, 0, EBX, 5, AVX},           {"bmi2", 7, 0, EBX, 8, SSE},
+    {"avx_vnni", 7, 1, EAX, 4, AVX},       {"avx512f", 7, 0, EBX, 16, AVX512},
+    {"avx512dq", 7, 0, EBX, 17, AVX512},   {"avx512cd", 7, 0, EBX, 28, AVX512},
+    {"avx512bw", 7, 0, EBX, 30, AVX512},   {"avx512vl", 7, 0, EBX, 31, AVX512},
+    {"avx512vbmi", 7, 0, ECX, 1, AVX512},  {"avx512_vnni", 7, 0, ECX, 11, AVX512},
+    {"avx512_bf16", 7, 1, EAX, 5, AVX512}, {"amx_tile", 7, 0, EDX, 24, AMX},
+    {"amx_int8", 7, 0, EDX, 25, AMX},
+};
+
+static unsigned saved_state(void) {
+    unsigned r[4] = {0}, low = 0, high = 0;
+    __get_cpuid(1, &r[EAX], &r[EBX], &r[ECX], &r[EDX]);
+    if (r[ECX] & bit_OSXSAVE) {
+        __asm__("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    }
+    return low;
+}
+
+// Writes the features, separated by spaces, then a newline and the CPU's name.
+void lw_cpu_describe(char *out, size_t size) {
+    const unsigned state = saved_state();
+    out[0] = '\0';
+    for (size_t i = 0; i < sizeof features / sizeof *features; i++) {
+        unsigned r[4] = {0};
+        __get_cpuid_count(features[i].leaf, features[i].subleaf, &r[EAX], &r[EBX], &r[ECX], &r[EDX]);
+        if ((r[features[i].reg] >> features[i].bit & 1) && (state & features[i].state) == features[i].state) {
+            strncat(out, features[i].name, size - strlen(out) - 1);
+            strncat(out, " ", size - strlen(out) - 1);
+        }
+    }
+    unsigned brand[13] = {0};
+    for (unsigned i = 0; i < 3; i++) {
+        __get_cpuid(0x80000002 + i, &brand[4 * i], &brand[4 * i + 1], &brand[4 * i + 2], &brand[4 * i + 3]);
+    }
+    strncat(out, "\n", size - strlen(out) - 1);
+    strncat(out, (const char *) brand, size - strlen(out) - 1);
+}
+#else
+#error "CPU feature detection is written for x86-64 only"
+#endif

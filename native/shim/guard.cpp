@@ -1,0 +1,116 @@
+#include "guard.h"
+
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+#include "llama.h"
+
+namespace {
+
+constexpr size_t log_limit = 1 << 20, error_limit = 4 << 10;
+
+struct ThreadState {
+    bool in_call = false;
+    bool assertion_failed = false;
+    std::string error, logged_errors;
+    std::vector<char> result;
+};
+thread_local ThreadState state;
+
+// The log is queued, not called back: a driver's thread must never enter Python, and Python drops
+// a KeyboardInterrupt that is raised inside a callback. Never destroyed, as threads log during exit.
+struct Log {
+    std::mutex mutex;
+    std::string complete, line;
+    ggml_log_level level = GGML_LOG_LEVEL_INFO;
+};
+Log &queue = *new Log;
+
+void on_log(ggml_log_level level, const char *text, void *) {
+    if (level == GGML_LOG_LEVEL_ERROR && state.in_call && state.logged_errors.size() < error_limit) {
+        state.logged_errors += text;
+    }
+    std::lock_guard lock(queue.mutex);
+    if (level != GGML_LOG_LEVEL_CONT && queue.line.empty()) {
+        queue.level = level;
+    }
+    queue.line += text;
+    if (!queue.line.empty() && (queue.line.back() == '\n' || queue.line.size() > error_limit)) {
+        if (queue.complete.size() < log_limit) {
+            queue.complete += static_cast<char>('0' + queue.level) + queue.line + '\0';
+        }
+        queue.line.clear();
+    }
+}
+
+void on_abort(const char *message) {
+    if (state.in_call && std::uncaught_exceptions() == 0) {
+        state.assertion_failed = true;
+        throw std::runtime_error(message);
+    }
+    fprintf(stderr, "%s\n", message);
+}
+
+}  // namespace
+
+namespace lw {
+
+Call::Call() {
+    state.in_call = true;
+    state.assertion_failed = false;
+    state.logged_errors.clear();
+}
+
+Call::~Call() { state.in_call = false; }
+
+bool Call::assertion_failed() { return state.assertion_failed; }
+
+std::string Call::logged_errors() { return state.logged_errors; }
+
+int32_t Call::failed() noexcept {
+    try {
+        throw;
+    } catch (const Failure &failure) {
+        state.error = failure.what();
+        return failure.status;
+    } catch (const std::bad_alloc &) {
+        state.error = "out of memory";
+    } catch (const std::exception &error) {
+        state.error = error.what();
+    } catch (...) {
+        state.error = "an unknown C++ exception";
+    }
+    return LW_FAILED;
+}
+
+int32_t give(const void *items, size_t count, size_t item_size) {
+    if (count > INT32_MAX) {
+        throw Failure("the result is larger than 2 GiB");
+    }
+    const char *bytes = static_cast<const char *>(items);
+    state.result = std::vector<char>(bytes, bytes + count * item_size);
+    return static_cast<int32_t>(count);
+}
+
+}  // namespace lw
+
+void lw_init() {
+    llama_log_set(on_log, nullptr);
+    ggml_set_abort_callback(on_abort);
+    ggml_time_init();
+}
+
+const char *lw_error() { return state.error.c_str(); }
+
+const void *lw_result() { return state.result.data(); }
+
+int32_t lw_take_log() {
+    return lw::guarded([] {
+        std::string lines;
+        std::lock_guard lock(queue.mutex);
+        lines.swap(queue.complete);
+        return lw::give(lines);
+    });
+}

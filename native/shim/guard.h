@@ -1,0 +1,45 @@
+// Turns every failure inside llama.cpp into a status and a message.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "shim.h"
+
+namespace lw {
+
+// A failure that leaves llama.cpp's objects usable.
+struct Failure : std::runtime_error {
+    explicit Failure(const std::string &what, lw_status code = LW_FAILED) : std::runtime_error(what), status(code) {}
+    lw_status status;
+};
+
+// While one lives, a failed assertion on this thread throws instead of aborting the process.
+class Call {
+  public:
+    Call();
+    ~Call();
+    // Classifies the exception in flight and records its message.
+    static int32_t failed() noexcept;
+    static bool assertion_failed();
+    // What llama.cpp logged as errors since this call began.
+    static std::string logged_errors();
+};
+
+template <typename Body> int32_t guarded(Body &&body) noexcept {
+    try {
+        Call call;
+        return body();
+    } catch (...) {
+        return Call::failed();
+    }
+}
+
+// Copies `count` items to where lw_result() points, and returns `count`.
+int32_t give(const void *items, size_t count, size_t item_size);
+
+template <typename Items> int32_t give(const Items &items) {
+    return give(items.data(), items.size(), sizeof(*items.data()));
+}
+
+}  // namespace lw
