@@ -1,0 +1,62 @@
+"""llama.cpp on the best device that works. Importing this opens no native library."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .discovery import devices, doctor, replay
+    from .errors import (
+        ContextOverflowError,
+        DeviceError,
+        FallbackWarning,
+        LlamawheelError,
+        ModelError,
+        ModelNotFoundError,
+    )
+    from .loader import Runtime, load
+    from .model import Model
+    from .report import Backend, Device, Report
+
+    __version__: str
+
+__all__ = [
+    "Backend",
+    "ContextOverflowError",
+    "Device",
+    "DeviceError",
+    "FallbackWarning",
+    "LlamawheelError",
+    "Model",
+    "ModelError",
+    "ModelNotFoundError",
+    "Report",
+    "Runtime",
+    "devices",
+    "doctor",
+    "load",
+    "replay",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use. The statements are spelled out so that freezing tools see them."""
+        if name in ("devices", "doctor", "replay"):
+            from . import discovery as module
+        elif name in ("Runtime", "load"):
+            from . import loader as module
+        elif name == "Model":
+            from . import model as module
+        elif name in ("Backend", "Device", "Report"):
+            from . import report as module
+        elif name in __all__:
+            from . import errors as module
+        elif name == "__version__":
+            from . import plugins
+
+            return plugins.core().version
+        else:
+            raise AttributeError(f"module 'llamawheel' has no attribute {name!r}")
+        globals()[name] = getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

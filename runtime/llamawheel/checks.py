@@ -1,0 +1,127 @@
+"""The cheap checks of a backend wheel, which open no library. What passes them is worth a probe."""
+
+import os
+import sys
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from . import architectures, integrity, libraries, system, visibility
+from .manifest import VendorLibrary, Wheel
+from .report import Backend, Gpu
+from .settings import Settings
+from .store import Store
+
+_ALWAYS_RELEVANT = ("LD_LIBRARY_PATH", "LD_PRELOAD", "*_VISIBLE_DEVICES")
+
+
+class Candidate(NamedTuple):
+    wheel: Wheel
+    module: str
+    driver: str | None
+    preloads: tuple[str, ...]
+
+
+class Rejected(Exception):
+    def __init__(self, status: str, reason: str, fix: str = "") -> None:
+        super().__init__(reason)
+        self.status, self.reason, self.fix = status, reason, fix
+
+
+def outcome(wheel: Wheel, status: str, reason: str = "", fix: str = "") -> Backend:
+    facts = wheel.facts
+    return Backend(facts.backend, status, reason, fix, wheel.distribution, facts.portable, facts.remote, facts.vendors)
+
+
+def reinstall(distribution: str) -> str:
+    return f"reinstall {distribution} with pip's --force-reinstall"
+
+
+def check_files(wheel: Wheel, core: Wheel, store: Store, *, afresh: bool = False) -> None:
+    if (wheel.build_id, wheel.platform) != (core.build_id, core.platform):
+        raise Rejected(
+            "incompatible",
+            f"{wheel.distribution} {wheel.version} is for build {wheel.build_id} on {wheel.platform}, "
+            f"but the core is build {core.build_id} on {core.platform}",
+            "install both from one wheelhouse",
+        )
+    if problem := integrity.damage(wheel, wheel.artifacts, store, afresh=afresh):
+        raise Rejected("damaged", problem, reinstall(wheel.distribution))
+
+
+def check_machine(wheel: Wheel, gpus: tuple[Gpu, ...], settings: Settings, sites: list[str]) -> Candidate:
+    facts = wheel.facts
+    masks = visibility.masks(settings.environ)
+    if len(facts.vendors) == 1 and (setting := visibility.hides_all(facts.vendors[0], masks)):
+        raise Rejected("hidden", f"{setting} hides every card")
+
+    search = libraries.search_path(settings.environ)
+    driver = libraries.find(facts.driver, search) if facts.driver else None
+    if facts.driver and driver is None:
+        fix = "install the GPU's driver; in a container, pass the GPU in"
+        raise Rejected("no_driver", f"the driver's library {facts.driver} is not installed", fix)
+    if driver and "stubs" in (os.path.basename(os.path.dirname(each)) for each in (driver, os.path.realpath(driver))):
+        raise Rejected(*stub_driver(driver))
+
+    _check_permission(facts.device_nodes, settings.root)
+    cards = [gpu.architecture for gpu in gpus if gpu.vendor in facts.vendors]
+    overridden = "HSA_OVERRIDE_GFX_VERSION" in settings.environ
+    if cards and not overridden and all(card and not architectures.covers(facts.architectures, card) for card in cards):
+        raise Rejected(*unsupported(wheel, ", ".join(sorted(set(map(str, cards))))))
+
+    preloads = tuple(_vendor_library(each, sites, search) for each in facts.libraries)
+    return Candidate(wheel, wheel.path(wheel.having("module")[0].file), driver, preloads)
+
+
+def stub_driver(path: str) -> tuple[str, str, str]:
+    return "no_driver", f"{path} is a toolkit's stub, not a driver", "take its folder out of LD_LIBRARY_PATH"
+
+
+def unsupported(wheel: Wheel, card: str) -> tuple[str, str, str]:
+    reason = f"the GPU is {card}, but {wheel.distribution} has code for {', '.join(wheel.facts.architectures)}"
+    return "unsupported_gpu", reason, f"install a wheel that was built for {card}"
+
+
+def relevant_variables(wheel: Wheel, environ: dict[str, str]) -> dict[str, str]:
+    patterns = (*_ALWAYS_RELEVANT, *wheel.facts.variables)
+    return {name: environ[name] for name in sorted(environ) if any(fnmatchcase(name, each) for each in patterns)}
+
+
+def fingerprint(candidate: Candidate, core: Wheel, gpus: tuple[Gpu, ...], settings: Settings) -> list[object]:
+    """All that a probe's result depends on."""
+    wheel, root = candidate.wheel, settings.root
+    watched = system.matching(root, (*wheel.facts.device_nodes, *wheel.facts.driver_files))
+    files = (*([candidate.driver] if candidate.driver else []), *candidate.preloads, libraries.LINKER_CACHE, *watched)
+    return [
+        [wheel.folder, wheel.files, wheel.facts, core.files],
+        [system.stamp(path) for path in files],
+        gpus,
+        relevant_variables(wheel, settings.environ),
+        # A reboot may have brought another kernel module, or cured a hung one.
+        [system.read(f"{root}/proc/{name}") for name in ("sys/kernel/random/boot_id", "driver/nvidia/version")],
+    ]
+
+
+def _check_permission(patterns: tuple[str, ...], root: str) -> None:
+    for pattern in patterns:
+        nodes = system.matching(root, [pattern])
+        if nodes and not any(os.access(node, os.R_OK | os.W_OK) for node in nodes):
+            import grp
+
+            try:
+                group = grp.getgrgid(os.stat(nodes[0]).st_gid).gr_name
+            except (KeyError, OSError):
+                group = "render"
+            fix = f"add this user to the group '{group}', and log in again"
+            raise Rejected("no_permission", f"no permission to open {nodes[0].removeprefix(root)}", fix)
+
+
+def _vendor_library(library: VendorLibrary, sites: list[str], search: list[str]) -> str:
+    """The vendor's wheel wins over the system's copy, since its version is the one that was pinned."""
+    folders = [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in library.folders]
+    folders += [os.path.join(sys.prefix, "lib"), *search]
+    if path := libraries.already_loaded(library.soname) or libraries.find(library.soname, folders):
+        return path
+    others = libraries.other_versions(library.soname, folders)
+    reason = f"{library.soname} is not installed" + (f"; {others[0]} is another version" if others else "")
+    fix = f'pip install "{library.requirement}"' if library.requirement else f"install {library.soname}"
+    raise Rejected("missing_library", reason, fix)

@@ -1,0 +1,127 @@
+"""Runs the probe program, all backends at once, under one deadline. It needs no Python in the child."""
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+_KEPT_OUTPUT = 4 << 10
+_REPORT_LIMIT = 1 << 20
+_POLL_SECONDS = 0.05
+_DYNAMIC_LINKERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}
+
+# Killed children that are stuck in the kernel. A driver can hold one for ever, and we must not wait.
+_abandoned: list["subprocess.Popen[bytes]"] = []
+
+
+class Outcome(NamedTuple):
+    events: list[dict[str, Any]]
+    status: int | None  # negative for a signal; None if it ran out of time
+    stderr: str
+
+
+class _Child:
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
+        self.report_fd, writing = os.pipe()
+        self.report = self.stderr = b""
+        try:
+            # With stdin closed, a pipe can land on a descriptor that the child's own streams replace.
+            writing = _above_stdio(writing)
+            self.process = subprocess.Popen(
+                [*command, "--report", str(writing)],
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[writing],
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(self.report_fd)
+            raise
+        finally:
+            os.close(writing)
+        assert self.process.stderr is not None
+        self._stderr_pipe = self.process.stderr
+        self.descriptors = (self.report_fd, self._stderr_pipe.fileno())
+        for descriptor in self.descriptors:
+            os.set_blocking(descriptor, False)
+
+    def read(self, descriptor: int) -> bool:
+        """False at the end of the stream."""
+        try:
+            chunk = os.read(descriptor, 1 << 16)
+        except BlockingIOError:
+            return True
+        if descriptor == self.report_fd:
+            self.report = (self.report + chunk)[:_REPORT_LIMIT]
+        else:
+            self.stderr = (self.stderr + chunk)[-_KEPT_OUTPUT:]
+        return bool(chunk)
+
+    def finish(self) -> Outcome:
+        status = self.process.poll()
+        with contextlib.suppress(OSError):  # the group, for helpers that a driver may have started
+            os.killpg(self.process.pid, signal.SIGKILL)
+        try:
+            self.process.wait(0.25)
+        except subprocess.TimeoutExpired:
+            _abandoned.append(self.process)
+        for descriptor in self.descriptors:
+            self.read(descriptor)
+        os.close(self.report_fd)
+        self._stderr_pipe.close()
+        return Outcome(_events(self.report), status, self.stderr.decode(errors="replace"))
+
+
+def run_all(program: str, jobs: Sequence[Sequence[str]], environ: Mapping[str, str], timeout: float) -> list[Outcome]:
+    """One child for each list of arguments."""
+    _abandoned[:] = [each for each in _abandoned if each.poll() is None]
+    # Some freezing tools and archives drop the executable bit. The dynamic linker does not need it.
+    launcher = [program] if os.access(program, os.X_OK) else [_DYNAMIC_LINKERS.get(os.uname().machine, ""), program]
+    environ = {**environ, "GGML_NO_BACKTRACE": "1"}
+    started: list[_Child | Outcome] = []
+    try:
+        for arguments in jobs:
+            try:
+                started.append(_Child([*launcher, *arguments], environ))
+            except OSError as error:
+                started.append(Outcome([{"event": "unstartable", "error": str(error)}], 127, ""))
+        _wait([each for each in started if isinstance(each, _Child)], time.monotonic() + timeout)
+    finally:
+        outcomes = [each.finish() if isinstance(each, _Child) else each for each in started]
+    return outcomes
+
+
+def _wait(children: list[_Child], deadline: float) -> None:
+    """Waits for the processes, not for their pipes, which a driver's own children may keep open."""
+    with selectors.PollSelector() as selector:
+        for child in children:
+            for descriptor in child.descriptors:
+                selector.register(descriptor, selectors.EVENT_READ, child)
+        while (left := deadline - time.monotonic()) > 0 and any(each.process.poll() is None for each in children):
+            for key, _ in selector.select(min(left, _POLL_SECONDS if selector.get_map() else 0.001)):
+                if not key.data.read(key.fd):
+                    selector.unregister(key.fd)
+
+
+def _above_stdio(descriptor: int) -> int:
+    import fcntl
+
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    os.close(descriptor)
+    return moved
+
+
+def _events(report: bytes) -> list[dict[str, Any]]:
+    events = []
+    for line in report.decode(errors="replace").split("\n"):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(event := json.loads(line), dict) and "event" in event:
+                events.append(event)
+    return events
