@@ -23,7 +23,9 @@ __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 ConfigSettings = Mapping[str, str | list[str]] | None
 
 
-def build_wheel(wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None) -> str:
+def build_wheel(
+    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
+) -> str:
     with without_traceback():
         machine = host.detect()
         plan, jobs = _resolve(config_settings, machine)

@@ -64,7 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("revision", metavar="REVISION", help="a commit, tag or branch")
     command.add_argument("--git", metavar="URL", help="default: the repository in the lock")
     command.add_argument("--sdist", metavar="NAME==VERSION", help="read the commit from an sdist that holds it")
-    command.add_argument("--lock", type=Path, default=layout.SOURCE_LOCK, metavar="FILE", help="default: the stock lock")
+    command.add_argument(
+        "--lock", type=Path, default=layout.SOURCE_LOCK, metavar="FILE", help="default: the stock lock"
+    )
     command.set_defaults(run=_pin)
 
     command = commands.add_parser("lock", help="solve a toolchain lock again from its specs")
@@ -83,7 +85,9 @@ def _list(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> N
         ]
         print(json.dumps(rows, indent=2))
         return
-    shared = {name: each for name, each in recipes[0].data.options.items() if all(name in r.data.options for r in recipes)}
+    shared = {
+        name: each for name, each in recipes[0].data.options.items() if all(name in r.data.options for r in recipes)
+    }
     for recipe in recipes:
         print(f"{recipe.name:<12}{recipe.data.summary}")
         _print_options({name: each for name, each in recipe.data.options.items() if name not in shared})

@@ -21,7 +21,9 @@ EPOCH = "315532800"
 
 _PROGRESS = re.compile(r"\[(\d+)/(\d+)\] ")
 _ERROR = re.compile(r"(?:^|[ :])(?:fatal )?error:|undefined reference|^CMake Error|: cannot find ")
-_KILLED = re.compile(r"Killed signal terminated|\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc")
+_KILLED = re.compile(
+    r"Killed signal terminated|\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc"
+)
 
 
 def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: int) -> dict[str, str]:
@@ -49,7 +51,9 @@ def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: 
     }
 
 
-def build_wheel(plan: Plan, toolchain: Toolchain, host: Host, work: Path, out: Path, jobs: int, reporter: Reporter) -> Path:
+def build_wheel(
+    plan: Plan, toolchain: Toolchain, host: Host, work: Path, out: Path, jobs: int, reporter: Reporter
+) -> Path:
     """Builds `work`/project into a wheel in `out` that is not audited yet."""
     log = work / "build.log"
     (work / "ccache.log").unlink(missing_ok=True)

@@ -51,7 +51,13 @@ def install(packages: Iterable[Package], prefix: Path, cache: Path) -> None:
     for each in packages:
         file = f"{each.name}-{each.version}-{each.build}.{each.extension}"
         record = rattler.PackageRecord(
-            each.name, each.version, rattler.BuildString(each.build), 0, each.subdir, sha256=bytes.fromhex(each.sha256), size=each.size
+            each.name,
+            each.version,
+            rattler.BuildString(each.build),
+            0,
+            each.subdir,
+            sha256=bytes.fromhex(each.sha256),
+            size=each.size,
         )
         records.append(rattler.RepoDataRecord(record, file, f"{base}/{each.subdir}/{file}", base))
     installing = rattler.install(records, prefix, cache_dir=cache, show_progress=False, execute_link_scripts=False)

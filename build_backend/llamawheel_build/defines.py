@@ -9,9 +9,13 @@ from .schema import Table
 
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|#[^\n]*', re.DOTALL)
 _RENAMED = re.compile(r"^\s*llama_option_depr\s*\(\s*\w+\s+(\w+)\s*(\w*)\s*\)", re.MULTILINE)
-_DECLARED = re.compile(r"\b(?:option|cmake_dependent_option)\s*\(\s*(\w+)|\bset\s*\(\s*(\w+)\s[^()]*?\bCACHE\s+(?!INTERNAL)")
+_DECLARED = re.compile(
+    r"\b(?:option|cmake_dependent_option)\s*\(\s*(\w+)|\bset\s*\(\s*(\w+)\s[^()]*?\bCACHE\s+(?!INTERNAL)"
+)
 _CONDITION = re.compile(r"\b(?:if|elseif)\s*\(([^\n]*)|\$\{(\w+)\}")
-_ASSIGNED = re.compile(r"(?:\b(?:set|foreach|find_program|check_\w+)\s*\(|\b(?:file|list)\s*\(\s*\w+|_VARIABLE)\s*(\w+)")
+_ASSIGNED = re.compile(
+    r"(?:\b(?:set|foreach|find_program|check_\w+)\s*\(|\b(?:file|list)\s*\(\s*\w+|_VARIABLE)\s*(\w+)"
+)
 _PACKAGE = re.compile(r"\bfind_package\s*\(\s*(\w+)")
 _BACKEND = re.compile(r"^\s*ggml_add_backend\s*\(\s*(\w+)\s*\)", re.MULTILINE)
 _UPSTREAMS_OWN = re.compile(r"\b(?:GGML|LLAMA|MTMD|AMDGPU|GPU)_(?!INTERNAL_)\w+")

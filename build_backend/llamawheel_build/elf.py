@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection
+from elftools.elf.sections import SymbolTableSection
 
 MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
 
@@ -31,7 +34,7 @@ def read_binary(path: Path) -> Binary | None:
         try:
             elf = ELFFile(file)
             dynamic, symbols, needs = map(elf.get_section_by_name, (".dynamic", ".dynsym", ".gnu.version_r"))
-            if dynamic is None or symbols is None:
+            if not isinstance(dynamic, DynamicSection) or not isinstance(symbols, SymbolTableSection):
                 return None
             tags = list(dynamic.iter_tags())
             names = [(each.name, each["st_shndx"] != "SHN_UNDEF") for each in symbols.iter_symbols() if each.name]
@@ -43,7 +46,7 @@ def read_binary(path: Path) -> Binary | None:
                 search_paths=tuple(entry for each in paths for entry in each.split(":")),
                 versions=frozenset(
                     (library.name, version.name)
-                    for library, versions in (needs.iter_versions() if needs else ())
+                    for library, versions in (needs.iter_versions() if isinstance(needs, GNUVerNeedSection) else ())
                     for version in versions
                 ),
                 exports=frozenset(name for name, defined in names if defined),

@@ -53,7 +53,7 @@ class Host:
         for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
             if self.environ.get(name):
                 return self.environ[name]
-        files = [
+        files: list[str | Path] = [
             "/etc/pip.conf",
             os.path.expanduser("~/.pip/pip.conf"),
             platformdirs.user_config_path("pip") / "pip.conf",

@@ -16,13 +16,15 @@ _BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all', and 'native' with `needs`"] = None
+    type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all', and 'native' with `needs`"] = (
+        None
+    )
     help: Annotated[str, "One line for `llamawheel-build list`"] = ""
     default: Annotated[Setting | None, "Without one, the option is required"] = None
     choices: Annotated[tuple[str, ...], "The valid values"] = ()
-    needs: Annotated[Table[tuple[str, ...]], "Valid values, worst first, with the hardware features that each needs"] = (
-        field(default_factory=Table)
-    )
+    needs: Annotated[
+        Table[tuple[str, ...]], "Valid values, worst first, with the hardware features that each needs"
+    ] = field(default_factory=Table)
     always: Annotated[tuple[str, ...], "Values that a list holds whatever is asked for"] = ()
 
     @property

@@ -39,7 +39,9 @@ def resolve(request: Request, host: Host) -> Plan:
     )
 
 
-def build(plan: Plan, host: Host, out: Path, reporter: Reporter, *, jobs: int | None = None, flat: bool = False) -> Path:
+def build(
+    plan: Plan, host: Host, out: Path, reporter: Reporter, *, jobs: int | None = None, flat: bool = False
+) -> Path:
     """Returns the wheel's place under `out`. With `flat`, as a frontend expects, that is `out` itself."""
     _check_folders(host.cache, out)
     for warning in plan.warnings:

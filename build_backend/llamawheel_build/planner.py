@@ -88,7 +88,10 @@ def make_plan(
             toolchain_lock=recipe.find(lock if lock.endswith(".lock") else f"{lock}.lock", layout.TOOLCHAIN_LOCKS),
             memory_per_job=recipe.data.memory_per_job,
             runtime=_runtime(recipe, values),
-            warnings=(*(_text(each, values) for each in build.warnings), *_idle(user_defines, cmake_defines, vocabulary)),
+            warnings=(
+                *(_text(each, values) for each in build.warnings),
+                *_idle(user_defines, cmake_defines, vocabulary),
+            ),
         )
     except InputError as error:
         raise InputError(f"{recipe.name}: {error}", hint=error.hint) from None
@@ -177,9 +180,9 @@ def _runtime(recipe: Recipe, values: Mapping[str, Value] | None) -> Runtime:
 
 def _release(recipe: Recipe, values: Table[Value], features: frozenset[str]) -> str | None:
     declared = recipe.data.options
-    if all(option.default is not None for option in declared.values()):
-        if values == options.resolve(declared, {}, features):
-            return None
+    has_defaults = all(option.default is not None for option in declared.values())
+    if has_defaults and values == options.resolve(declared, {}, features):
+        return None
     releases = recipe.data.releases.items()
     return next((label for label, given in releases if options.resolve(declared, given, features) == values), None)
 

@@ -141,7 +141,8 @@ def _join(path: str, key: str) -> str:
 
 
 def _mismatch(path: str, expected: str, value: object) -> InputError:
-    found = {dict: "a table", list: "an array"}.get(type(value)) or json.dumps(value, default=str)[:60]
+    containers: dict[type, str] = {dict: "a table", list: "an array"}
+    found = containers.get(type(value)) or json.dumps(value, default=str)[:60]
     return InputError(f"'{path}' must be {expected}, not {found}")
 
 

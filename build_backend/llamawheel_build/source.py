@@ -41,7 +41,10 @@ class Source:
         return {name: content for name, content in files.items() if content is not None}
 
     def identify(self, commit: str) -> Upstream:
-        texts = {name: (self.read(name) or b"").decode(errors="replace") for name in filter(defines.is_cmake_file, self.names)}
+        texts = {
+            name: (self.read(name) or b"").decode(errors="replace")
+            for name in filter(defines.is_cmake_file, self.names)
+        }
         numbers = re.findall(r"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH)\s+(\d+)\)", texts.get("CMakeLists.txt", ""))
         in_progress = re.search(r"option\(LLAMA_BUILD_IS_DEV .* ON\)", texts.get("CMakeLists.txt", ""))
         return Upstream(

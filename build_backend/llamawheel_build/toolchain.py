@@ -38,7 +38,9 @@ def prepare(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
 
 def refresh_lock(path: Path, host: Host) -> ToolchainLock:
     lock = read_lock(path)
-    solved = (replace(each, packages=conda.solve(each.specs, lock.subdir, host.cache / "conda")) for each in lock.groups)
+    solved = (
+        replace(each, packages=conda.solve(each.specs, lock.subdir, host.cache / "conda")) for each in lock.groups
+    )
     lock = replace(lock, groups=tuple(solved))
     cache.write_atomically(path, lock_text(lock).encode())
     return lock

@@ -113,7 +113,7 @@ def _load_test(wheel: checks.Unpacked, site: Path, core_libraries: Path | None, 
             yield f"{path.name} does not load: {unresolved[0].strip() if unresolved else result.detail}"
 
     if described.kind == "core":
-        command = [sys.executable, "-I", "-S", "-B", "-c", _START_RUNTIME, site]
+        command: process.Command = [sys.executable, "-I", "-S", "-B", "-c", _START_RUNTIME, site]
         result = process.run(command, env=env | {"LLAMAWHEEL_CACHE_DIR": str(site / "cache")}, cwd=site, timeout=120)
         if result.status != 0:
             yield f"llamawheel.load() fails: {result.detail}"
