@@ -2,7 +2,8 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .discovery import devices, doctor, replay
+    from .diagnosis import doctor, replay
+    from .discovery import devices
     from .errors import (
         ContextOverflowError,
         DeviceError,
@@ -39,8 +40,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports on first use. The statements are spelled out so that freezing tools see them."""
-        if name in ("devices", "doctor", "replay"):
+        if name == "devices":
             from . import discovery as module
+        elif name in ("doctor", "replay"):
+            from . import diagnosis as module
         elif name in ("Runtime", "load"):
             from . import loader as module
         elif name == "Model":

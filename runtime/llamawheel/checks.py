@@ -11,6 +11,9 @@ from .report import Backend, Gpu
 from .settings import Settings
 from .store import Store
 
+PROBE = "lib/llamawheel-probe"
+CLASH = "a library that this process loaded earlier may clash with it"
+
 _ALWAYS_RELEVANT = ("LD_LIBRARY_PATH", "LD_PRELOAD", "*_VISIBLE_DEVICES")
 
 

@@ -1,11 +1,13 @@
-"""Runs the probe program, all backends at once, under one deadline. It needs no Python in the child."""
+"""Runs the probe program under a deadline. It needs no Python in the child."""
 
 import contextlib
+import fcntl
 import json
 import os
 import selectors
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -64,6 +66,16 @@ class _Child:
             self.stderr = (self.stderr + chunk)[-_KEPT_OUTPUT:]
         return bool(chunk)
 
+    def wait(self, deadline: float, cancelled: threading.Event) -> None:
+        """Waits for the process, not for its pipes, which a driver's own children may keep open."""
+        with selectors.PollSelector() as selector:
+            for descriptor in self.descriptors:
+                selector.register(descriptor, selectors.EVENT_READ)
+            while (left := deadline - time.monotonic()) > 0 and self.process.poll() is None and not cancelled.is_set():
+                for key, _ in selector.select(min(left, _POLL_SECONDS if selector.get_map() else 0.001)):
+                    if not self.read(key.fd):
+                        selector.unregister(key.fd)
+
     def finish(self) -> Outcome:
         status = self.process.poll()
         with contextlib.suppress(OSError):  # the group, for helpers that a driver may have started
@@ -79,40 +91,28 @@ class _Child:
         return Outcome(_events(self.report), status, self.stderr.decode(errors="replace"))
 
 
-def run_all(program: str, jobs: Sequence[Sequence[str]], environ: Mapping[str, str], timeout: float) -> list[Outcome]:
-    """One child for each list of arguments."""
+def run(
+    program: str, arguments: Sequence[str], environ: Mapping[str, str], deadline: float, cancelled: threading.Event
+) -> Outcome:
+    """`deadline` is on the monotonic clock. The kernel ends the child with the calling thread."""
     _abandoned[:] = [each for each in _abandoned if each.poll() is None]
-    # Some freezing tools and archives drop the executable bit. The dynamic linker does not need it.
-    launcher = [program] if os.access(program, os.X_OK) else [_DYNAMIC_LINKERS.get(os.uname().machine, ""), program]
-    environ = {**environ, "GGML_NO_BACKTRACE": "1"}
-    started: list[_Child | Outcome] = []
     try:
-        for arguments in jobs:
-            try:
-                started.append(_Child([*launcher, *arguments], environ))
-            except OSError as error:
-                started.append(Outcome([{"event": "unstartable", "error": str(error)}], 127, ""))
-        _wait([each for each in started if isinstance(each, _Child)], time.monotonic() + timeout)
+        child = _Child([*launcher(program), *arguments], {**environ, "GGML_NO_BACKTRACE": "1"})
+    except OSError as error:
+        return Outcome([{"event": "unstartable", "error": str(error)}], 127, "")
+    try:
+        child.wait(deadline, cancelled)
     finally:
-        outcomes = [each.finish() if isinstance(each, _Child) else each for each in started]
-    return outcomes
+        outcome = child.finish()
+    return outcome
 
 
-def _wait(children: list[_Child], deadline: float) -> None:
-    """Waits for the processes, not for their pipes, which a driver's own children may keep open."""
-    with selectors.PollSelector() as selector:
-        for child in children:
-            for descriptor in child.descriptors:
-                selector.register(descriptor, selectors.EVENT_READ, child)
-        while (left := deadline - time.monotonic()) > 0 and any(each.process.poll() is None for each in children):
-            for key, _ in selector.select(min(left, _POLL_SECONDS if selector.get_map() else 0.001)):
-                if not key.data.read(key.fd):
-                    selector.unregister(key.fd)
+def launcher(program: str) -> list[str]:
+    """Some freezing tools and archives drop the executable bit. The dynamic linker does not need it."""
+    return [program] if os.access(program, os.X_OK) else [_DYNAMIC_LINKERS.get(os.uname().machine, ""), program]
 
 
 def _above_stdio(descriptor: int) -> int:
-    import fcntl
-
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
     os.close(descriptor)
     return moved

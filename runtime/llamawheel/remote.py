@@ -4,7 +4,6 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Sequence
 
 from .verdict import Problem
 
@@ -15,31 +14,28 @@ _HELLO, _CAPABILITY_BYTES = 14, 24
 _SIZE = struct.Struct("<Q")
 
 
-def greet_all(servers: Sequence[str], timeout: float) -> dict[str, Problem | None]:
-    """Each on a thread of its own, since looking a name up has no timeout."""
+def greet(server: str, timeout: float) -> Problem | None:
+    """On a thread of its own, since looking a name up has no timeout."""
     deadline = time.monotonic() + timeout
     fix = "check the address; a server takes one client at a time"
-    silent = "unreachable", f"did not answer within {timeout:g} s", fix
-    results: dict[str, Problem | None] = dict.fromkeys(servers, silent)
+    results: list[Problem | None] = [("unreachable", f"did not answer within {timeout:g} s", fix)]
 
-    def greet(server: str) -> None:
+    def attempt() -> None:
         try:
-            results[server] = _greet(server, deadline)
+            results.append(_handshake(server, deadline))
         except TimeoutError:
             pass
-        except (OSError, UnicodeError) as error:
+        except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            results[server] = "unreachable", f"cannot be reached: {cause}", "start `llamawheel rpc-server` there"
+            results.append(("unreachable", f"cannot be reached: {cause}", "start `llamawheel rpc-server` there"))
 
-    threads = [threading.Thread(target=greet, args=[server], daemon=True) for server in servers]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
-    return dict(results)
+    thread = threading.Thread(target=attempt, name="llamawheel-greet", daemon=True)
+    thread.start()
+    thread.join(timeout)
+    return results[-1]
 
 
-def _greet(server: str, deadline: float) -> Problem | None:
+def _handshake(server: str, deadline: float) -> Problem | None:
     host, _, port = server.partition(":")
     reply = b""
     with socket.socket(socket.AF_INET) as connection:

@@ -119,7 +119,7 @@ def plain(value: Any) -> Any:
 
 def restore(kind: Any, data: Any, path: str) -> Any:
     """The reverse of `plain`. Unknown keys are skipped; a value of the wrong type raises ValueError."""
-    arguments = getattr(kind, "__args__", ())
+    arguments: Any = getattr(kind, "__args__", ())
     if hasattr(kind, "_fields") and isinstance(data, dict):
         for field in kind._fields:
             if field not in data and field not in kind._field_defaults:

@@ -18,7 +18,7 @@ def select(findings: Findings, preference: Preference) -> Report:
     installed = [_screen(backend, findings, preference) for backend in findings.backends]
     ranked = sorted(
         ((device, backend) for backend in installed for device in backend.devices),
-        key=lambda pair: _rank(*pair, preference),
+        key=lambda pair: _rank(pair[0], pair[1], preference),
     )
     devices = _each_card_once([device for device, _ in ranked])
     backends = (*installed, *_missing(installed, findings, preference))
@@ -63,6 +63,11 @@ def is_ruled_out(backend: Backend, preference: Preference, installed: Sequence[B
 def peers(device: Device, devices: Sequence[Device]) -> list[Device]:
     """The devices that can share a model with `device`, itself included."""
     return [each for each in devices if (each.wheel, each.type) == (device.wheel, device.type)]
+
+
+def install_command(extra: str) -> str:
+    """Without --no-index, pip could take a stranger's package of our name."""
+    return f'pip install --no-index --find-links WHEELHOUSE "llamawheel[{extra}]"'
 
 
 def _screen(backend: Backend, findings: Findings, preference: Preference) -> Backend:
@@ -129,9 +134,9 @@ def _each_card_once(ranked: Sequence[Device]) -> tuple[Device, ...]:
 def _missing(installed: Sequence[Backend], findings: Findings, preference: Preference) -> Iterator[Backend]:
     """Backends that were asked for or that a GPU here calls for, and that are not installed."""
     reasons: dict[str, tuple[str, Offer | None]] = {}
-    devices = [device for backend in findings.backends for device in backend.devices]
+    known: list[Device | Backend] = [*installed, *(each for backend in findings.backends for each in backend.devices)]
     for name in (*preference.only, *preference.prefer, *(["rpc"] if findings.servers else [])):
-        if not any(is_named(name, each) for each in (*installed, *devices)) and name not in findings.servers:
+        if not any(is_named(name, each) for each in known) and name not in findings.servers:
             offer = next((each for each in findings.offers if name in (each.extra, each.backend)), None)
             reasons[name] = (f"no installed backend or device is named '{name}'", offer)
     for vendor in dict.fromkeys(gpu.vendor for gpu in findings.gpus):
@@ -145,7 +150,7 @@ def _missing(installed: Sequence[Backend], findings: Findings, preference: Prefe
     for name, (reason, offer) in reasons.items():
         fix = f"installed: {', '.join(backend.name for backend in installed)}"
         if offer:
-            fix = f'pip install --no-index --find-links WHEELHOUSE "llamawheel[{offer.extra}]"'
+            fix = install_command(offer.extra)
         yield Backend(name, "not_installed", reason, fix, vendors=offer.vendors if offer else ())
 
 
@@ -185,7 +190,10 @@ def _why(names: Sequence[str], backends: Sequence[Backend], usable: Sequence[Dev
         backend
         for backend in backends
         if backend.reason
-        and any(is_named(name, backend) or name.startswith(backend.name) or (backend.remote and ":" in name) for name in names)
+        and any(
+            is_named(name, backend) or name.startswith(backend.name) or (backend.remote and ":" in name)
+            for name in names
+        )
     ]
     working = ", ".join(device.name for device in usable) or "none"
     return _explain(concerned) or f"nothing usable is named {' or '.join(map(repr, names))} (usable: {working})"

@@ -1,35 +1,71 @@
-"""Probes candidates and RPC servers side by side. Imported only when the store has no answer."""
+"""Probes backends and RPC servers side by side. Imported only when the store has no answer."""
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 
 from . import checks, probe, verdict
 from .checks import Candidate
-from .report import Backend, Device
+from .report import Backend
 from .settings import Settings
 
 
-def try_local(program: str, candidates: Sequence[Candidate], settings: Settings) -> list[Backend]:
-    results: dict[int, Backend] = {}
+class Trial:
+    """One probe, which starts at once on a thread of its own. `record` gets its result and whether it timed out."""
 
-    def attempt(index: int) -> None:
-        results[index] = _try(program, candidates[index], [], settings, settings.timeout)
+    def __init__(
+        self,
+        program: str,
+        candidate: Candidate,
+        settings: Settings,
+        server: str | None = None,
+        record: Callable[[Backend, bool], None] | None = None,
+    ) -> None:
+        self._program, self._candidate, self._settings, self._server = program, candidate, settings, server
+        self._record = record
+        self._cancelled = threading.Event()
+        self._result: Backend | None = None
+        self._thread = threading.Thread(target=self._run, name="llamawheel-probe", daemon=True)
+        self._thread.start()
 
-    _side_by_side(attempt, len(candidates))
-    return [results[index] for index in range(len(candidates))]
+    def result(self, seconds: float | None = None) -> Backend | None:
+        """None if it is still running after `seconds`."""
+        self._thread.join(seconds)
+        return self._result
 
+    def cancel(self) -> None:
+        self._cancelled.set()
 
-def _try(program: str, candidate: Candidate, extra: list[str], settings: Settings, timeout: float) -> Backend:
-    """A device that kills the probe must not take its siblings along, so the probe runs again without it."""
-    deadline = time.monotonic() + timeout
-    skipped: dict[int, verdict.Problem] = {}
-    while True:
-        skips = [word for index in skipped for word in ("--skip", str(index))]
-        arguments = [*verdict.arguments(candidate), *extra, *skips]
-        outcome = probe.run(program, arguments, settings.environ, deadline - time.monotonic())
-        index = verdict.culprit(outcome)
-        others_left = any(each["event"] == "device" and each["index"] > (index or 0) for each in outcome.events)
-        if index is None or outcome.status is None or not others_left:
-            return verdict.judge(candidate, outcome, settings.timeout, skipped)
-        skipped[index] = verdict.death(outcome, settings.timeout)
+    def _run(self) -> None:
+        timed_out = False
+        deadline = time.monotonic() + self._settings.timeout
+        try:
+            if self._server and (problem := self._greet(self._server)):
+                backend = checks.outcome(self._candidate.wheel, *problem)
+            else:
+                backend, timed_out = self._probe(deadline)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # A driver can write to any descriptor, ours too.
+            backend = checks.outcome(self._candidate.wheel, "failed", f"its probe's report is garbled ({error!r})")
+        if self._record and not self._cancelled.is_set():
+            self._record(backend, timed_out)
+        self._result = backend
+
+    def _greet(self, server: str) -> verdict.Problem | None:
+        from . import remote
+
+        return remote.greet(server, self._settings.timeout)
+
+    def _probe(self, deadline: float) -> tuple[Backend, bool]:
+        """A device that kills the probe must not take its siblings along, so the probe runs again without it."""
+        timeout = self._settings.timeout
+        arguments = verdict.arguments(self._candidate) + (["--rpc", self._server] if self._server else [])
+        skipped: dict[int, verdict.Problem] = {}
+        while True:
+            outcome = probe.run(self._program, arguments, self._settings.environ, deadline, self._cancelled)
+            index = verdict.culprit(outcome)
+            listed = [each["index"] for each in outcome.events if each["event"] == "device"]
+            if index is None or outcome.status is None or index in skipped or index >= max(listed):
+                return verdict.judge(self._candidate, outcome, timeout, skipped), outcome.status is None
+            skipped[index] = verdict.death(outcome, timeout)
+            arguments += ["--skip", str(index)]

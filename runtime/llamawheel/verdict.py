@@ -57,7 +57,11 @@ def judge(candidate: Candidate, outcome: Outcome, timeout: float, skipped: Mappi
     for each in by_kind.get("wrong", []):
         problems[each["index"]] = "wrong_results", f"a matrix product gave {each['error']}", _UPDATE
     for each in by_kind.get("failed", []):
-        problems[each["index"]] = "failed", each["error"] + _tail(outcome), "free the GPU's memory, or update its driver"
+        problems[each["index"]] = (
+            "failed",
+            each["error"] + _tail(outcome),
+            "free the GPU's memory, or update its driver",
+        )
 
     working, rejected = [], []
     for device in (_device(candidate, each, cards) for each in by_kind.get("device", [])):
@@ -70,13 +74,17 @@ def judge(candidate: Candidate, outcome: Outcome, timeout: float, skipped: Mappi
 
     reason = "; ".join(f"{device}: {problem[1]}" for device, problem in rejected)
     if working:
-        return checks.outcome(wheel, "ok", reason, rejected[0][1][2] if rejected else "")._replace(devices=tuple(working))
+        return checks.outcome(wheel, "ok", reason, rejected[0][1][2] if rejected else "")._replace(
+            devices=tuple(working)
+        )
     if rejected:
         return checks.outcome(wheel, rejected[0][1][0], reason, rejected[0][1][2])
     if cards and not any(architectures.covers(wheel.facts.architectures, card) for card in cards.values()):
         return checks.outcome(wheel, *checks.unsupported(wheel, ", ".join(sorted(set(cards.values())))))
     if "done" in by_kind:
-        return checks.outcome(wheel, "no_device", f"it finds no device{_tail(outcome)}", "check that the GPU's driver runs")
+        return checks.outcome(
+            wheel, "no_device", f"it finds no device{_tail(outcome)}", "check that the GPU's driver runs"
+        )
     return checks.outcome(wheel, *death(outcome, timeout))
 
 
@@ -104,7 +112,9 @@ def _driver_problem(candidate: Candidate, by_kind: Mapping[str, list[dict[str, A
         if event["status"] == _CUDA_STUB:
             return checks.stub_driver(str(candidate.driver))
         if event["version"] and found < tuple(map(int, re.findall(r"\d+", minimum))):
-            reason = f"the driver supports CUDA {found[0]}.{found[1]}, but {candidate.wheel.distribution} needs {minimum}"
+            reason = (
+                f"the driver supports CUDA {found[0]}.{found[1]}, but {candidate.wheel.distribution} needs {minimum}"
+            )
             return "old_driver", reason, f"update the driver, or install a wheel for CUDA {found[0]}"
         if event["status"] == _CUDA_NO_DEVICE:
             return "no_device", "the driver finds no GPU", "check nvidia-smi; in a container, pass the GPU in"
@@ -129,6 +139,8 @@ def _loading_problem(outcome: Outcome, by_kind: Mapping[str, list[dict[str, Any]
 
 def _tail(outcome: Outcome) -> str:
     """The end of stderr on one line, without control characters and the loader's own chatter."""
-    lines = [line for line in outcome.stderr.splitlines() if line.strip() and not line.startswith("load_backend: loaded")]
+    lines = [
+        line for line in outcome.stderr.splitlines() if line.strip() and not line.startswith("load_backend: loaded")
+    ]
     text = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", "", " | ".join(line.strip() for line in lines[-3:]))
     return f": {text[-300:]}" if text else ""

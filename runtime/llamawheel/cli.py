@@ -1,0 +1,186 @@
+"""The `llamawheel` command."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from . import discovery, plugins, screen
+from .errors import FallbackWarning, LlamawheelError
+from .report import plain
+
+TOOLS = {
+    "serve": "an OpenAI-compatible HTTP server",
+    "cli": "a chat in the terminal",
+    "bench": "measure prompt and generation speed",
+    "quantize": "make a model smaller",
+    "perplexity": "measure how well a model predicts a text",
+    "rpc-server": "offer this machine's devices to another",
+}
+_REPLAY_LIMIT = 4 << 20
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 failed, 2 bad input. A tool's is its own."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words and words[0] in TOOLS:
+            _become(words[0], words[1:])
+        args = _parser().parse_args(words)
+        if args.run is None:
+            _parser().print_help(sys.stderr)
+            return 2
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except (LlamawheelError, ValueError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ValueError | FileNotFoundError) else 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llamawheel", description="llama.cpp on the best device that works.")
+    parser.add_argument("--version", action="store_const", const=_version, dest="run", help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    listing = argparse.ArgumentParser(add_help=False)
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    listing.add_argument("--prefer", metavar="NAMES", help="backends or devices to put first")
+    listing.add_argument("--exclude", metavar="NAMES", help="backends or devices to leave out")
+    servers = argparse.ArgumentParser(add_help=False)
+    servers.add_argument("--rpc", metavar="HOST:PORT,...", help="RPC servers to use")
+
+    command = commands.add_parser("devices", parents=[listing, servers], help="list the usable devices, best first")
+    command.set_defaults(run=_devices)
+
+    command = commands.add_parser("doctor", parents=[listing, servers], help="probe everything afresh, and explain")
+    command.add_argument("--replay", metavar="FILE", help="select again from saved JSON; - reads stdin")
+    command.set_defaults(run=_doctor)
+
+    command = commands.add_parser("run", parents=[servers], help="continue a prompt")
+    command.add_argument("model", metavar="MODEL.gguf")
+    command.add_argument("prompt", metavar="PROMPT")
+    command.add_argument("-n", "--max-tokens", type=int, default=128, metavar="TOKENS", help="default: 128")
+    command.add_argument("--device", default="auto", metavar="NAME", help="force a backend or device")
+    command.add_argument("--temperature", type=float, default=0.8, metavar="T", help="default: 0.8")
+    command.add_argument("--seed", type=int, metavar="N", help="default: a random one")
+    command.add_argument("--chat", action="store_true", help="answer the prompt through the model's chat template")
+    command.add_argument("--context-size", type=int, metavar="TOKENS", help="default: the trained one, up to 4096")
+    command.add_argument("--gpu-layers", type=int, metavar="N", help="default: all that fit")
+    command.add_argument("--threads", type=int, metavar="N", help="default: by the cores that may be used")
+    command.add_argument("-v", "--verbose", action="store_true", help="show llama.cpp's log")
+    command.set_defaults(run=_run)
+
+    for name, summary in TOOLS.items():
+        commands.add_parser(name, help=f"{summary} (needs the tools extra)")
+    return parser
+
+
+def _version(args: argparse.Namespace) -> int:
+    print(f"llamawheel {plugins.core().version}")
+    return 0
+
+
+def _devices(args: argparse.Namespace) -> int:
+    found = discovery.devices(args.prefer, exclude=args.exclude, rpc=args.rpc)
+    _write(
+        json.dumps(plain(found), indent=2) + "\n" if args.json else "".join(f"{row}\n" for row in screen.devices(found))
+    )
+    if not found:
+        raise LlamawheelError("no device is usable; `llamawheel doctor` says why")
+    return 0
+
+
+def _doctor(args: argparse.Namespace) -> int:
+    from . import diagnosis
+
+    if args.replay is None:
+        report = diagnosis.doctor(args.prefer, exclude=args.exclude, rpc=args.rpc)
+    else:
+        try:
+            report = diagnosis.replay(_read_json(args.replay), args.prefer, exclude=args.exclude)
+        except (OSError, ValueError, RecursionError) as error:
+            cause = (
+                "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "strerror", error)
+            )
+            raise ValueError(f"{args.replay} cannot be replayed: {cause}") from None
+    _write((json.dumps(report.to_json(), indent=2) if args.json else screen.report(report)) + "\n")
+    return 0 if report.selected else 1
+
+
+def _read_json(path: str) -> Any:
+    """From bytes, json finds the encoding itself: a byte order mark and UTF-16 are fine."""
+    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        content = file.read(_REPLAY_LIMIT + 1)
+    if len(content) > _REPLAY_LIMIT:
+        raise ValueError(f"it is larger than the limit of {_REPLAY_LIMIT >> 20} MiB")
+    try:
+        return json.loads(content)
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+
+
+def _run(args: argparse.Namespace) -> int:
+    import logging
+
+    from . import sampling
+    from .model import Model
+
+    if args.verbose:
+        logging.basicConfig(level=logging.INFO, format="%(message)s")
+    options = sampling.Options(max_tokens=args.max_tokens, temperature=args.temperature, seed=args.seed)
+    sampling.read(options)
+    # In the C locale, or from a stray byte, Python hands over surrogates.
+    prompt = os.fsencode(args.prompt).decode(errors="replace")
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        model = Model(
+            args.model,
+            device=args.device,
+            gpu_layers=args.gpu_layers,
+            context_size=args.context_size,
+            threads=args.threads,
+            rpc=args.rpc,
+        )
+    with model:
+        if model.fallback:
+            print(f"warning: using {model.device}: {model.fallback}", file=sys.stderr)
+        if args.chat:
+            pieces = model.stream_chat([{"role": "user", "content": prompt}], **options)
+        else:
+            pieces = model.stream(prompt, **options)
+        for piece in pieces:
+            _write(piece)
+        _write("\n")
+    return 0
+
+
+def _write(text: str) -> None:
+    """What the terminal's encoding lacks is replaced, not an error."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
+
+
+def _become(tool: str, arguments: Sequence[str]) -> NoReturn:
+    """The program takes this process's place, so its signals and exit status need no passing on."""
+    from . import launch
+
+    prepared = launch.prepare(tool, arguments)
+    if prepared.notice:
+        print(f"warning: {prepared.notice}", file=sys.stderr, flush=True)
+    # Python ignores these, and exec would hand that on. The RPC server had better outlive a client that hangs up.
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if tool != "rpc-server":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve(prepared.command[0], prepared.command, prepared.environ)

@@ -1,0 +1,96 @@
+"""`doctor`: a fresh look at everything, and its replay on another machine."""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import checks, cpu, discovery, manifest, plugins, request, resources, selection
+from .checks import Candidate, Rejected
+from .discovery import Survey
+from .report import SCHEMA, Backend, Findings, Preference, Report, restore
+from .settings import Names
+from .store import Store
+from .trials import Trial
+
+
+def doctor(
+    prefer: Names | None = None,
+    *,
+    exclude: Names | None = None,
+    rpc: Names | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Hashes and probes every backend again, whatever the cache says, and renews the cache."""
+    settings, preference = request.make(prefer, exclude, rpc=rpc, timeout=timeout).read()
+    survey = discovery.survey(settings, preference, afresh=True)
+    *others, processor = survey.findings.backends
+    findings = survey.findings._replace(backends=(*others, _examined(processor, survey)))
+    return selection.select(findings, preference)._replace(host=_host(survey), wheels=tuple(_wheels(survey)))
+
+
+def replay(recorded: Mapping[str, Any], prefer: Names | None = None, *, exclude: Names | None = None) -> Report:
+    """Selects again from the JSON of a report. Nothing of this machine is looked at.
+
+    The arguments take the place of the recorded ones.
+    """
+    if not isinstance(recorded, Mapping) or "schema" not in recorded:
+        raise ValueError("it is not the output of `llamawheel doctor --json`")
+    if recorded["schema"] != SCHEMA:
+        raise ValueError(f"it has schema {recorded['schema']!r}, but this llamawheel reads {SCHEMA}")
+    preference: Preference = restore(Preference, recorded.get("preference"), "preference")
+    asked = request.make(prefer, exclude)
+    preference = preference._replace(
+        prefer=preference.prefer if prefer is None else asked.prefer,
+        exclude=preference.exclude if exclude is None else asked.exclude,
+    )
+    host, wheels = recorded.get("host"), recorded.get("wheels")
+    return selection.select(restore(Findings, recorded.get("findings"), "findings"), preference)._replace(
+        host=host if isinstance(host, dict) else None,
+        wheels=tuple(each for each in wheels if isinstance(each, dict)) if isinstance(wheels, list) else (),
+    )
+
+
+def _examined(processor: Backend, survey: Survey) -> Backend:
+    """Loading never probes the CPU, since nothing could take its place. A report should still tell."""
+    core, settings = survey.core, survey.settings
+    if not processor.devices:
+        return processor
+    device = processor.devices[0]._replace(memory_free=resources.memory(settings.root)[1])
+    candidate = Candidate(core, core.path(cpu.module(core, device).file), None, ())
+    probed = Trial(core.path(checks.PROBE), candidate, settings).result()
+    if probed and probed.status != "ok" and not processor.reason:
+        processor = processor._replace(reason=probed.reason, fix=checks.reinstall(core.distribution))
+    return processor._replace(devices=(device,))
+
+
+def _host(survey: Survey) -> dict[str, Any]:
+    settings = survey.settings
+    variables = {name: value for name, value in settings.environ.items() if name.startswith("LLAMAWHEEL_")}
+    for wheel in (survey.core, *(candidate.wheel for candidate in survey.candidates.values())):
+        variables |= checks.relevant_variables(wheel, settings.environ)
+    return {
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "libc": os.confstr("CS_GNU_LIBC_VERSION"),
+        "python": f"{platform.python_implementation()} {platform.python_version()}",
+        "threads": resources.threads(settings.root),
+        "variables": dict(sorted(variables.items())),
+    }
+
+
+def _wheels(survey: Survey) -> Iterator[dict[str, Any]]:
+    core, store = survey.core, Store(survey.settings.cache_folders)
+    for folder in (core.folder, *plugins.find(plugins.BACKENDS).values(), *plugins.find(plugins.TOOLS).values()):
+        try:
+            wheel = manifest.read(folder)
+        except manifest.ManifestError as error:
+            yield {"distribution": os.path.basename(folder).replace("_", "-"), "problem": str(error)}
+            continue
+        problem = None
+        try:
+            # Discovery has just hashed the backends, but neither the tools nor the kernels for other CPUs.
+            checks.check_files(wheel, core, store, afresh=wheel.kind != "backend")
+        except Rejected as rejection:
+            problem = rejection.reason
+        identity = {"distribution": wheel.distribution, "version": wheel.version, "build_id": wheel.build_id}
+        yield {**identity, **wheel.details, "problem": problem}

@@ -1,0 +1,121 @@
+"""Prepares upstream's programs to run on our selection. The caller replaces itself with the result."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import checks, cpu, discovery, libraries, manifest, plugins, probe, request, resources, selection
+from .checks import Rejected
+from .discovery import Survey
+from .errors import DeviceError, LlamawheelError
+from .report import Device, Report
+from .store import Store
+
+_RPC_FLAGS = ("--rpc", "-rpc")
+_THREAD_FLAGS = ("-t", "--threads")
+_DEVICE_FLAGS = ("-dev", "--device")
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    environ: dict[str, str]
+    notice: str | None  # of a fallback
+
+
+def prepare(tool: str, arguments: Sequence[str]) -> Launch:
+    """What the user's own flags and upstream's variables say always wins over what is added here."""
+    arguments = list(arguments)
+    asked = request.make(force="cpu", rpc=()) if tool == "quantize" else request.make(rpc=())
+    if tool not in ("quantize", "rpc-server"):
+        # Upstream would wait for ever for a silent server, so only those that answer are handed on.
+        named = _take(arguments, _RPC_FLAGS) or asked.read()[0].environ.get("LLAMA_ARG_RPC")
+        asked = request.make(rpc=named or None)
+    settings, preference = asked.read()
+    survey = discovery.survey(settings, preference)
+    program = _program(survey, "lib/ggml-rpc-server" if tool == "rpc-server" else "lib/llama")
+    report = selection.select(survey.findings, preference)
+    selected = selection.require(report)
+
+    environ = {name: value for name, value in settings.environ.items() if name != "LLAMA_ARG_RPC"}
+    flags = ("-d", "--device") if tool == "rpc-server" else _DEVICE_FLAGS
+    own_choice = bool({*flags, "--list-devices"} & set(arguments)) or "LLAMA_ARG_DEVICE" in environ
+    group = _group(selected, report)
+    wheels = list(dict.fromkeys(device.wheel for device in (report.devices if own_choice else group)))
+    if own_choice:  # a card that a better backend has taken can still be named
+        wheels += [each.wheel for each in report.backends if each.devices and each.wheel not in wheels]
+    environ |= _libraries(survey, [*wheels, *([_rpc_wheel(survey)] if tool == "rpc-server" else [])])
+
+    added = []
+    if servers := dict.fromkeys(device.server for device in _remote(survey) if device.wheel in wheels):
+        added += ["--rpc", ",".join(map(str, servers))]
+    threads = str(resources.threads(settings.root))
+    if tool in ("bench", "rpc-server"):
+        added += [] if set(_THREAD_FLAGS) & set(arguments) else ["--threads", threads]
+    else:
+        environ.setdefault("LLAMA_ARG_THREADS", threads)
+    if selected.backend != selection.CPU and not own_choice:
+        added += ["--device", ("/" if tool == "bench" else ",").join(device.name for device in group)]
+    return Launch(
+        command=[*probe.launcher(program), *([] if tool == "rpc-server" else [tool]), *added, *arguments],
+        environ=environ,
+        notice=f"using {selected}: {report.fallback}" if report.fallback else None,
+    )
+
+
+def _take(arguments: list[str], flags: Sequence[str]) -> list[str]:
+    """Removes each of `flags` with its value, and returns the values."""
+    values = []
+    while (at := next((at for at, word in enumerate(arguments[:-1]) if word in flags), None)) is not None:
+        values.append(arguments[at + 1])
+        del arguments[at : at + 2]
+    return values
+
+
+def _group(selected: Device, report: Report) -> list[Device]:
+    """The selected device and its peers. As upstream does, servers share a model with this machine's best GPUs."""
+    group = selection.peers(selected, report.devices)
+    local = next((each for each in report.devices if not each.server and each.backend != selection.CPU), None)
+    return group + (selection.peers(local, report.devices) if selected.server and local else [])
+
+
+def _remote(survey: Survey) -> list[Device]:
+    return [device for backend in survey.findings.backends for device in backend.devices if device.server]
+
+
+def _program(survey: Survey, file: str) -> str:
+    problem = f"llama.cpp's programs are not installed; {selection.install_command('tools')}"
+    for folder in plugins.find(plugins.TOOLS).values():
+        try:
+            wheel = manifest.read(folder)
+            checks.check_files(wheel, survey.core, Store(survey.settings.cache_folders))
+            if file in wheel.files:
+                return wheel.path(file)
+        except Rejected as rejection:
+            problem = f"{rejection.reason}; {rejection.fix}"
+        except manifest.ManifestError as error:
+            problem = str(error)
+    raise LlamawheelError(problem)
+
+
+def _rpc_wheel(survey: Survey) -> str:
+    for distribution, candidate in survey.candidates.items():
+        if candidate.wheel.facts.remote:
+            return distribution
+    for backend in survey.findings.backends:
+        if backend.remote:
+            raise DeviceError(f"{backend.name}: {backend.reason}; {backend.fix}")
+    raise DeviceError(f"the RPC backend is not installed; {selection.install_command('rpc')}")
+
+
+def _libraries(survey: Survey, wheels: Sequence[str]) -> dict[str, str]:
+    """Libraries that were opened by path do not survive exec, so their folders go on the search path."""
+    core, processor = survey.core, survey.findings.backends[-1].devices[0]
+    candidates = [survey.candidates[name] for name in dict.fromkeys(wheels) if name in survey.candidates]
+    modules = [*(each.module for each in candidates), core.path(cpu.module(core, processor).file)]
+    folders = [core.path("lib"), *(os.path.dirname(path) for each in candidates for path in each.preloads)]
+    # The variable cannot hold a folder with a separator in its name. RUNPATH still finds the core then.
+    folders = [folder for folder in folders if not {":", ";"} & set(folder)]
+    return {
+        "GGML_BACKEND_FILES": "\n".join(modules),
+        "LD_LIBRARY_PATH": ":".join(dict.fromkeys([*folders, *libraries.search_path(survey.settings.environ)])),
+    }

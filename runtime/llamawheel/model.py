@@ -1,0 +1,226 @@
+"""A GGUF model on the best device that it fits on."""
+
+import contextlib
+import json
+import math
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self, Unpack
+
+from . import discovery, loader, native, placement, request, resources, sampling
+from .errors import ContextOverflowError, ModelError
+from .generation import Generator
+from .handle import Handle
+from .native import NativeError
+from .report import Device, Report
+from .sampling import Options, whole
+from .settings import Names
+
+DEFAULT_CONTEXT_LIMIT = 4096
+TEXT_LIMIT = 16 << 20
+# No token is longer, so a text past this many bytes for each place in the context is refused unread.
+_LONGEST_TOKEN = 256
+
+Prompt = str | Sequence[int]
+Messages = Iterable[Mapping[str, object]]
+
+
+class Model:
+    """Threads may share one; they take turns. `close()` from any thread stops a running call."""
+
+    device: Device  # where its layers really are
+    devices: tuple[Device, ...]  # all that share it
+    gpu_layers: int
+    threads: int
+    context_size: int
+    report: Report
+    fallback: str | None  # why it runs on less than was installed, present or asked for
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        device: Names | Device = "auto",
+        gpu_layers: int | None = None,
+        context_size: int | None = None,
+        batch_size: int = 512,
+        threads: int | None = None,
+        strict: bool = False,
+        rpc: Names | None = None,
+    ) -> None:
+        """A `device` other than "auto" is forced. By default all layers are offloaded, the context is the
+        trained one up to 4096 tokens, and the threads follow the cores that this process may use."""
+        self.path = os.fsdecode(path)
+        given = request.make(force=device.name if isinstance(device, Device) else device, rpc=rpc)
+        asked = loader.process.request
+        asked = asked._replace(
+            force=given.force or asked.force,
+            exclude=() if given.force else asked.exclude,
+            strict=strict or asked.strict,
+            rpc=asked.rpc if rpc is None else given.rpc,
+        )
+        layers = placement.ALL_LAYERS if gpu_layers in (None, -1) else whole("gpu_layers", gpu_layers or 0, 0)
+        if layers == 0 and not given.force:
+            asked = asked._replace(force=("cpu",), exclude=())
+        shape = placement.Shape(
+            gpu_layers=layers,
+            context_size=-DEFAULT_CONTEXT_LIMIT
+            if context_size is None
+            else whole("context_size", context_size, 2, 1 << 24),
+            batch_size=whole("batch_size", batch_size, 1, 1 << 16),
+            threads=min(512, resources.threads(asked.read()[0].root))
+            if threads is None
+            else whole("threads", threads, 1, 512),
+        )
+        placement.check_file(self.path)
+
+        with loader.process.lock:
+            opened = loader.Opened(asked)
+            self._shim, self._handle = opened.shim, Handle(opened.shim)
+            try:
+                placed = placement.place(self._handle, opened, self.path, shape)
+            except BaseException:
+                self._handle.close()
+                raise
+            servers = [each.server for each in placed.devices if each.server]
+            discovery.held_servers.extend(servers)
+            self._release = weakref.finalize(self, _release, servers)
+        self._generator = Generator(self._handle)
+        self._can_generate = self._shim.call("lw_model_fact", self._handle, native.CAN_GENERATE)
+        self.device, self.devices, self.gpu_layers = placed.devices[0], placed.devices, placed.gpu_layers
+        self.threads, self.context_size = shape.threads, self._generator.context_size
+        self.report = opened.runtime.report
+        self.fallback = "; ".join(filter(None, (self.report.fallback, placed.fallback))) or None
+        if self.fallback:
+            loader.warn_once(self.device, self.fallback)
+
+    def generate(self, prompt: Prompt, **options: Unpack[Options]) -> str:
+        """Continues a text or a list of tokens. Control tokens that the text spells count as such."""
+        return self._whole(self.stream(prompt, **options))
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Iterator[str]:
+        """As `generate`, piece by piece. Bad arguments raise here, not at the first piece."""
+        return self._start(self._prompt_tokens(prompt, "prompt"), options)
+
+    def chat(self, messages: Messages, **options: Unpack[Options]) -> str:
+        """Answers messages like {"role": "user", "content": "Hello"}, through the model's own template."""
+        return self._whole(self.stream_chat(messages, **options))
+
+    def stream_chat(self, messages: Messages, **options: Unpack[Options]) -> Iterator[str]:
+        variables = json.dumps({"messages": _checked(messages), "add_generation_prompt": True}, ensure_ascii=False)
+        encoded = self._within_reach(variables, "conversation")
+        with self._native():
+            tokens = self._shim.tokens("lw_chat_tokens", self._handle, encoded)
+        return self._start(tokens, options)
+
+    def embed(self, text: Prompt, *, normalize: bool = True) -> list[float]:
+        """Pooled as the model says, or by the mean."""
+        tokens = self._prompt_tokens(text, "text")
+        self._check_length(tokens, "text", self.context_size)
+        array = native.integers(tokens)
+        with self._native(), self._generator.lock:
+            self._generator.disown()
+            values = self._handle.interruptibly(lambda: self._shim.floats("lw_embed", self._handle, array, len(tokens)))
+        length = math.hypot(*values) if normalize else 0
+        return [value / length for value in values] if length else values
+
+    def tokenize(self, text: str, *, add_special: bool = False, parse_special: bool = True) -> list[int]:
+        """`add_special` adds the marks that the model expects around a text, as `generate` does."""
+        if not isinstance(text, str):
+            raise TypeError(f"the text must be a str, not {type(text).__name__}")
+        if len(text) > TEXT_LIMIT or len(encoded := text.encode()) > TEXT_LIMIT:
+            raise ValueError(f"the text is longer than the limit of {TEXT_LIMIT >> 20} MiB")
+        with self._native():
+            return self._shim.tokens("lw_tokenize", self._handle, encoded, len(encoded), add_special, parse_special)
+
+    def detokenize(self, tokens: Iterable[int], *, special: bool = True) -> str:
+        """With `special`, control tokens are spelled out."""
+        valid = self._valid(tokens)
+        with self._native():
+            text = self._shim.text("lw_detokenize", self._handle, native.integers(valid), len(valid), special)
+        return text.decode(errors="replace")
+
+    def close(self) -> None:
+        self._handle.close()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<llamawheel.Model {self.path!r} on {self.device.name}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Model cannot be copied or pickled; load it in the process that uses it")
+
+    def _whole(self, pieces: Iterator[str]) -> str:
+        with self._generator.lock:
+            return "".join(pieces)
+
+    def _start(self, tokens: list[int], options: Options) -> Iterator[str]:
+        steering = sampling.read(options)
+        if not self._can_generate:
+            raise ModelError(f"{self.path} does not generate text; it may be a model for embed()")
+        self._check_length(tokens, "prompt", self.context_size - 1)
+        return self._stream(tokens, steering)
+
+    def _stream(self, tokens: list[int], steering: sampling.Sampling) -> Iterator[str]:
+        with self._native():
+            yield from sampling.text_of(self._generator.pieces(tokens, steering), steering.stop)
+
+    def _prompt_tokens(self, prompt: Prompt, what: str) -> list[int]:
+        if isinstance(prompt, str):
+            self._within_reach(prompt, what)
+            return self.tokenize(prompt, add_special=True)
+        if isinstance(prompt, bytes | bytearray) or not isinstance(prompt, Iterable):
+            raise TypeError(f"the {what} must be a str or a list of tokens, not {type(prompt).__name__}")
+        return self._valid(prompt)
+
+    def _within_reach(self, text: str, what: str) -> bytes:
+        if len(text) > min(self.context_size * _LONGEST_TOKEN, TEXT_LIMIT):
+            raise ContextOverflowError(
+                f"the {what} has {len(text)} characters, far more than the context of {self.context_size} tokens holds"
+            )
+        return text.encode()
+
+    def _check_length(self, tokens: list[int], what: str, room: int) -> None:
+        if not tokens:
+            raise ValueError(f"the {what} is empty")
+        if len(tokens) > room:
+            raise ContextOverflowError(
+                f"the {what} has {len(tokens)} tokens, but the context of {self.context_size} has room for {room}; "
+                "shorten it, or raise context_size"
+            )
+
+    def _valid(self, tokens: Iterable[int]) -> list[int]:
+        return [whole("a token", token, 0, self._generator.vocabulary_size - 1) for token in tokens]
+
+    @contextlib.contextmanager
+    def _native(self) -> Iterator[None]:
+        self._handle.check_owner()
+        try:
+            yield
+        except NativeError as error:
+            raise ModelError(str(error)) from None
+
+
+def _checked(messages: Messages) -> list[dict[str, object]]:
+    form = '{"role": "user", "content": "..."}'
+    if isinstance(messages, str | Mapping):
+        raise TypeError(f"messages must be a list like [{form}], not a {type(messages).__name__}")
+    listed = list(messages)
+    for index, message in enumerate(listed):
+        if not (isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))):
+            raise TypeError(f"message {index} must have a role and a content that are texts, like {form}")
+    if not listed:
+        raise ValueError("there are no messages")
+    return [dict(message) for message in listed]
+
+
+def _release(servers: list[str]) -> None:
+    for server in servers:
+        discovery.held_servers.remove(server)

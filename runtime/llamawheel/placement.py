@@ -1,0 +1,162 @@
+"""Puts a model where it fits: one device, then its peers too, then fewer layers, the next device, the CPU."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from . import native, selection
+from .errors import DeviceError, ModelError, ModelNotFoundError
+from .handle import Handle
+from .loader import Opened
+from .native import NativeError
+from .report import Device, Report
+
+ALL_LAYERS = 1 << 20
+# Of a device's free memory, the share that weights may take. The context and its graphs need the rest.
+_WEIGHTS_SHARE = 0.8
+
+
+class Shape(NamedTuple):
+    gpu_layers: int
+    context_size: int  # negative for the trained size, up to that much
+    batch_size: int
+    threads: int
+
+
+class Placed(NamedTuple):
+    devices: tuple[Device, ...]
+    gpu_layers: int
+    fallback: str | None
+
+
+def check_file(path: str) -> None:
+    """The mistakes that need no llama.cpp to explain."""
+    try:
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode):
+            raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'a device or pipe'}, not a GGUF file")
+        with open(path, "rb") as file:
+            start = file.read(32)
+    except FileNotFoundError:
+        raise ModelNotFoundError(f"{path} does not exist") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}") from None
+    if start.startswith(b"GGUF"):
+        return
+    if not start:
+        raise ModelError(f"{path} is empty, not a GGUF file")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not a GGUF file; fetch it with `git lfs pull`")
+    if start[8:10] == b'{"':
+        raise ModelError(f"{path} is a safetensors file, not a GGUF file; convert it first")
+    raise ModelError(f"{path} is not a GGUF file: it begins with {start[:12]!r}")
+
+
+def groups(report: Report) -> Iterator[tuple[Device, ...]]:
+    """The sets of devices to try, in order. One GPU is faster than several, as long as the model fits.
+
+    Servers, and devices that were named one by one, share it from the start.
+    """
+    left = list(report.devices)
+    while left:
+        family = tuple(selection.peers(left[0], left))
+        singled_out = [each for each in family if {each.name.lower(), each.id} & set(report.preference.only)]
+        if len(family) > 1 and not family[0].server and len(singled_out) < 2:
+            yield family[:1]
+        yield family
+        left = [device for device in left if device not in family]
+
+
+def place(handle: Handle, opened: Opened, path: str, shape: Shape) -> Placed:
+    report = opened.runtime.report
+    placer = _Placer(handle, opened, path, shape)
+    planned = [group for group in groups(report) if shape.gpu_layers or group[0].backend == selection.CPU]
+    if not planned:
+        raise DeviceError(f"gpu_layers=0 means the CPU, but only {', '.join(report.preference.only)} may be used")
+    for group, following in zip(planned, [*planned[1:], ()], strict=True):
+        if group[0].backend == selection.CPU:
+            return placer.on_cpu(group[0])
+        if placed := placer.on_gpus(group, last_of_family=group[0] not in following):
+            return placed
+    raise DeviceError("; ".join(placer.setbacks))
+
+
+class _Placer:
+    def __init__(self, handle: Handle, opened: Opened, path: str, shape: Shape) -> None:
+        self._handle, self._opened, self._path, self._shape = handle, opened, path, shape
+        self._shim = opened.shim
+        self._layers: int | None = None
+        self.setbacks: list[str] = []
+
+    def on_cpu(self, device: Device) -> Placed:
+        try:
+            self._load([], 0)
+        except NativeError as error:
+            raise self._unloadable(error) from None
+        return Placed((device,), 0, "; ".join(self.setbacks) or None)
+
+    def on_gpus(self, group: tuple[Device, ...], *, last_of_family: bool) -> Placed | None:
+        names = " and ".join(device.name for device in group)
+        try:
+            pointers = [self._opened.handle(device) for device in group]
+            free = [self._shim.memory_free(pointer) for pointer in pointers]
+        except NativeError as error:
+            self._setback(f"{names} cannot be opened: {_cause(error)}")
+            return None
+        group = tuple(device._replace(memory_free=each) for device, each in zip(group, free, strict=True))
+
+        # Some drivers spill into system memory instead of failing, so a clear misfit is not tried.
+        wanted, size = self._shape.gpu_layers, os.path.getsize(self._path)
+        problem = f"{size / 1e6:.0f} MB of weights, {sum(free) / 1e6:.0f} MB free"
+        if not 0 < sum(free) < size or sum(free) >= size * min(1, wanted / self._all_layers()):
+            try:
+                return Placed(group, self._load(pointers, wanted), "; ".join(self.setbacks) or None)
+            except NativeError as error:
+                problem = _cause(error)
+        wanted = min(wanted, self._all_layers())
+        if not last_of_family:
+            return None
+
+        self._setback(f"the model does not fit on {names} ({problem})")
+        count = min(wanted * 3 // 4, int(self._all_layers() * _WEIGHTS_SHARE * (sum(free) or size) / size))
+        while count > 0:
+            try:
+                self._load(pointers, count)
+            except NativeError:
+                count = count * 2 // 3
+            else:
+                return Placed(group, count, f"{'; '.join(self.setbacks)}, so {count} of {wanted} layers are offloaded")
+        return None
+
+    def _load(self, devices: Sequence[native.Pointer], gpu_layers: int) -> int:
+        """Returns how many layers are offloaded. llama.cpp counts the output as one."""
+        arguments = (os.fsencode(self._path), native.pointers(devices), len(devices), gpu_layers, *self._shape[1:])
+        self._handle.interruptibly(lambda: self._shim.call("lw_model_load", self._handle, *arguments))
+        return min(gpu_layers, self._shim.call("lw_model_fact", self._handle, native.LAYERS) + 1)
+
+    def _all_layers(self) -> int:
+        """Also tells a bad file, which no other device would load either, from a full device."""
+        if self._layers is None:
+            try:
+                self._layers = self._shim.call("lw_model_inspect", self._handle, os.fsencode(self._path)) + 1
+            except NativeError as error:
+                raise self._unloadable(error) from None
+        return self._layers
+
+    def _setback(self, text: str) -> None:
+        if self._opened.runtime.report.preference.strict:
+            raise DeviceError(f"strict mode forbids a fallback: {text}")
+        self.setbacks.append(text)
+
+    def _unloadable(self, error: NativeError) -> ModelError:
+        cause = _cause(error)
+        cut_short = re.search(r"within the file bounds|failed to read|exceeds remaining file size", cause)
+        return ModelError(f"{self._path} {'is truncated or damaged' if cut_short else 'cannot be loaded'}: {cause}")
+
+
+def _cause(error: NativeError) -> str:
+    """The first error that llama.cpp logged is the nearest to the cause. Each begins with a function's name."""
+    first = next(iter(str(error).splitlines()), "no reason was given")
+    return re.sub(r"^(?:\w+_\w+: |error loading model: )+", "", first)[:300]
