@@ -3,6 +3,8 @@
 Config settings are the recipe's options, and also `define` (NAME=VALUE, repeatable), `source` and `jobs`.
 """
 
+import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import tomli_w
 
-from . import arguments, compiling, host, pipeline, render
+from . import arguments, cache, compiling, host, pipeline, render
 from .errors import InputError
 from .outcome import without_traceback
 from .plan import Plan
@@ -42,8 +44,13 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: C
     """Lets an installer resolve dependencies before anything is compiled."""
     with without_traceback(), tempfile.TemporaryDirectory() as project:
         plan, _ = _resolve(config_settings, host.detect())
-        Path(project, "pyproject.toml").write_text(tomli_w.dumps({"project": render.metadata(plan)}), "utf-8")
-        return compiling.write_metadata(Path(project), Path(metadata_directory))
+        # METADATA only names the licences, so empty files spare fetching the source.
+        files = dict.fromkeys(render.license_files(plan), b"")
+        files["pyproject.toml"] = tomli_w.dumps({"project": render.metadata(plan)}).encode()
+        cache.sync(Path(project), files)
+        name = compiling.write_metadata(Path(project), Path(metadata_directory))
+        shutil.rmtree(Path(metadata_directory, name, "licenses"), ignore_errors=True)
+        return name
 
 
 def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan, int | None]:
@@ -52,7 +59,7 @@ def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan,
         raise InputError("pyproject.toml: 'tool.llamawheel.recipe' must name a recipe")
     given = {key: [value] if isinstance(value, str) else value for key, value in (config_settings or {}).items()}
     defines, source, jobs = (given.pop(key, []) for key in ("define", "source", "jobs"))
-    if source and not Path(source[-1]).expanduser().is_absolute():
+    if source and not os.path.isabs(os.path.expanduser(source[-1])):
         raise InputError(f"source={source[-1]} must be an absolute path, since a frontend builds in another folder")
     request = pipeline.Request(
         recipe=recipe,

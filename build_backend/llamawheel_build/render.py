@@ -16,6 +16,10 @@ ENTRY_POINT_GROUPS = {"backend": "llamawheel.backends", "tools": "llamawheel.too
 REQUIRES_PYTHON = ">=3.11"
 
 
+def license_files(plan: Plan) -> list[str]:
+    return ["LICENSE", *(f"third-party/llama.cpp/{name}" for name in plan.licenses)]
+
+
 def metadata(plan: Plan) -> dict[str, Any]:
     """The [project] table."""
     project: dict[str, Any] = {
@@ -24,6 +28,8 @@ def metadata(plan: Plan) -> dict[str, Any]:
         "description": plan.summary,
         "requires-python": REQUIRES_PYTHON,
         "dependencies": list(plan.requires),
+        "license": "MIT",
+        "license-files": license_files(plan),
     }
     if plan.kind == "core":
         project["optional-dependencies"] = {name: [requirement] for name, requirement in plan.extras.items()}
@@ -40,11 +46,10 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
     if plan.kind == "core":
         sources = dict(layout.files_under(layout.RUNTIME))
 
-    licenses: dict[str, Content] = {"LICENSE": layout.LICENSE}
-    for name in plan.licenses:
-        if name not in upstream:
-            raise InputError(f"{plan.recipe}: the source has no licence file {name}", hint="see 'build.licenses'")
-        licenses[f"third-party/llama.cpp/{name}"] = upstream[name]
+    if missing := [name for name in plan.licenses if name not in upstream]:
+        raise InputError(f"{plan.recipe}: the source has no licence file {missing[0]}", hint="see 'build.licenses'")
+    texts = (layout.LICENSE, *(upstream[name] for name in plan.licenses))
+    licenses: dict[str, Content] = dict(zip(license_files(plan), texts, strict=True))
 
     settings = {
         "cmake": {"source-dir": "native", "build-type": plan.options["build_type"], "python-hints": False},
@@ -56,7 +61,7 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
         "build-dir": "../build",
     }
     pyproject = {
-        "project": metadata(plan) | {"license": "MIT", "license-files": list(licenses)},
+        "project": metadata(plan),
         "tool": {"scikit-build": settings},
     }
     return {
@@ -82,7 +87,7 @@ def quote(text: object) -> str:
 def _options(arguments: Iterable[str]) -> str:
     """One entry of an options property. SHELL: keeps order and repeats; the rest keeps lists and $<> out."""
     text = " ".join(shlex.quote(each).replace("\\", "\\\\") for each in arguments)
-    special = {"$": "$<1:$>", ";": "$<SEMICOLON>"}
+    special = {"$": "$<1:$>", ";": "\\;"}
     return quote("SHELL:" + "".join(special.get(character, character) for character in text))
 
 
@@ -111,7 +116,10 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
     lines += [f'set({name} {quote(value)} CACHE STRING "" FORCE)' for name, value in cached.items()]
     lines += [f"set({name} {quote(value)})" for name, value in local.items()]
     if toolchain.link_specs:
-        lines.append(f"add_link_options({_options([f'-specs={toolchain.link_specs}'])})")
+        specs = f"-specs={toolchain.link_specs}"
+        lines.append(f"add_link_options({_options([specs])})")
+        # For CMake's own test programs: the compiler's default specs break in a folder with a space.
+        lines.append(f"set(CMAKE_EXE_LINKER_FLAGS_INIT {quote(shlex.quote(specs))})")
 
     lines.append("function(llamawheel_apply_plan target)")
     definitions = [f"-D{name}={value}" for name, value in plan.compile_definitions.items()]

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from . import cache, layout
 from .compiling import EPOCH
+from .errors import InputError
 from .plan import Plan
 from .render import REQUIRES_PYTHON
 
 
 def write_sdist(plan: Plan, stub: Path, out: Path) -> Path:
+    if not (stub / "_backend.py").is_file() or not layout.PACKAGE.is_relative_to(layout.ROOT):
+        raise InputError("an sdist can be made only of wheels/<variant> in a checkout", hint="build a wheel instead")
     headers = [
         ("Metadata-Version", "2.4"),
         ("Name", plan.distribution),
