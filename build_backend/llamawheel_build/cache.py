@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -82,6 +83,8 @@ def sync(folder: Path, files: Mapping[str, Content]) -> list[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(wanted)
             written.append(name)
+        if isinstance(content, Path) and content.stat().st_mode & stat.S_IXUSR:
+            path.chmod(0o755)  # a script that the build runs
     return written
 
 

@@ -1,15 +1,17 @@
 """Drives scikit-build-core, CMake and Ninja over a rendered project, and explains their failures."""
 
+import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import cmake
 import ninja
 
-from . import process
+from . import cache, defines, process
 from .errors import CompileError
 from .host import Host
 from .plan import Plan
@@ -22,7 +24,8 @@ EPOCH = "315532800"
 _PROGRESS = re.compile(r"\[(\d+)/(\d+)\] ")
 _ERROR = re.compile(r"(?:^|[ :])(?:fatal )?error:|undefined reference|^CMake Error|: cannot find ")
 _KILLED = re.compile(
-    r"Killed signal terminated|\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc"
+    r"Killed signal terminated|terminated with signal 9|command: Killed|"
+    r"\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc"
 )
 
 
@@ -74,6 +77,24 @@ def build_wheel(
     return next(out.glob("*.whl"))
 
 
+@contextmanager
+def configured_by(work: Path, files: Mapping[str, cache.Content]) -> Iterator[None]:
+    """Keeps CMake's cache only if the last build that ended well had the same CMake files.
+
+    It would otherwise hold on to an option's old default, or to a check that failed on a full disk.
+    Ninja keeps its own records, so starting CMake afresh recompiles nothing.
+    """
+    digest = hashlib.sha256()
+    for name in filter(defines.is_cmake_file, files):
+        digest.update(os.fsencode(name) + hashlib.sha256(cache.read(files[name])).digest())
+    mark = work / "configured"
+    if not mark.is_file() or mark.read_bytes() != digest.digest():
+        mark.unlink(missing_ok=True)
+        (work / "build" / "CMakeCache.txt").unlink(missing_ok=True)
+    yield
+    mark.write_bytes(digest.digest())
+
+
 def write_metadata(project: Path, out: Path) -> str:
     """Writes the .dist-info folder of the pyproject.toml in `project`, and returns its name."""
     lines: list[str] = []
@@ -108,8 +129,9 @@ def _first_error(lines: list[str]) -> Iterator[str]:
         is_command = index > 0 and lines[index - 1].startswith("FAILED:")
         if _ERROR.search(line) and not is_command:
             yield line
-            for following in lines[index + 1 : index + 8]:
-                if not following.startswith(" "):
+            for following in lines[index + 1 : index + 12]:
+                if following.startswith(" "):
+                    yield following
+                elif following or not line.startswith("CMake Error"):  # CMake writes paragraphs
                     break
-                yield following
             return

@@ -57,7 +57,8 @@ def build(
         cache.sync(work / "llama.cpp", files)
         cache.sync(work / "project", project)
         jobs = jobs or host.jobs(plan.memory_per_job)
-        raw = compiling.build_wheel(plan, compilers, host, work, scratch / "raw", jobs, reporter)
+        with compiling.configured_by(work, files | project):
+            raw = compiling.build_wheel(plan, compilers, host, work, scratch / "raw", jobs, reporter)
 
         with reporter.step(f"verifying {plan.distribution}"):
             libraries = work / "build" / "bin"
