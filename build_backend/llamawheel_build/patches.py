@@ -9,7 +9,8 @@ from .errors import InputError, SourceError
 from .schema import read_text
 
 SIZE_LIMIT = 16 << 20
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_RECOUNT = "write the patch again with `git diff`, instead of editing it"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ def parse(name: str, text: str) -> Patch:
     while at < len(lines):
         if lines[at].startswith(("GIT binary patch", "rename from ", "copy from ")):
             raise InputError(f"{name}:{at + 1}: binary changes and renames are not supported", hint="use --no-renames")
-        if not (lines[at].startswith("--- ") and "".join(lines[at + 1 : at + 2]).startswith("+++ ")):
+        if not _is_file_header(lines, at):
+            if lines[at].startswith("@@ -"):
+                raise InputError(
+                    f"{name}:{at + 1}: a hunk that follows no file header and no other hunk", hint=_RECOUNT
+                )
             at += 1
             continue
         old, new = (_target(name, line) for line in lines[at : at + 2])
@@ -53,6 +58,8 @@ def parse(name: str, text: str) -> Patch:
         while at < len(lines) and (header := _HUNK.match(lines[at])):
             hunk, at = _read_hunk(name, header, lines, at + 1)
             hunks.append(hunk)
+            while at < len(lines) and not lines[at].strip():
+                at += 1
         if not hunks or not (path := new or old):
             raise InputError(f"{name}:{at}: a file header without a change")
         changes.append(Change(path=path, hunks=tuple(hunks), creates=old is None, deletes=new is None))
@@ -71,12 +78,19 @@ def apply(patches: Iterable[Patch], read: Callable[[str], bytes | None]) -> dict
     return result
 
 
+def _is_file_header(lines: list[str], at: int) -> bool:
+    return lines[at].startswith("--- ") and "".join(lines[at + 1 : at + 2]).startswith("+++ ")
+
+
 def _target(name: str, header: str) -> str | None:
     written = header[4:].split("\t")[0].strip()
+    if re.fullmatch(r'".+"', written):  # how git writes a name that is not ASCII
+        raw = re.sub(rb"\\([0-3][0-7]{2})", lambda octal: bytes([int(octal[1], 8)]), written[1:-1].encode())
+        written = raw.decode(errors="replace")
     if written == "/dev/null":
         return None
     path = PurePosixPath(written)
-    if path.is_absolute() or ".." in path.parts or len(path.parts) < 2:
+    if path.is_absolute() or ".." in path.parts or len(path.parts) < 2 or "\0" in written:
         raise InputError(f"{name}: '{written}' is not a path like a/FILE inside the source")
     return "/".join(path.parts[1:])
 
@@ -89,17 +103,22 @@ def _read_hunk(name: str, header: re.Match[str], lines: list[str], at: int) -> t
         # Editors strip the space from an empty line of context.
         mark = (lines[at][:1] or " ") if at < len(lines) else "?"
         if mark not in " +-\\":
-            raise InputError(f"{name}:{at + 1}: the hunk ends too early")
+            raise InputError(f"{name}:{at + 1}: the hunk ends too early", hint=_RECOUNT)
         if mark in " -":
             before.append(lines[at][1:])
         if mark in " +":
             after.append(lines[at][1:])
         at += 1
+    # A line added by hand would otherwise be dropped in silence. "-- " begins the signature of a mail.
+    following = "".join(lines[at : at + 1]).rstrip()
+    if following.startswith(("+", "-", " ")) and following not in ("--", "---") and not _is_file_header(lines, at):
+        raise InputError(f"{name}:{at + 1}: the hunk is longer than its header says", hint=_RECOUNT)
     return Hunk(max(int(header[1]) - bool(before), 0), tuple(before), tuple(after)), at
 
 
 def _apply(name: str, change: Change, current: bytes | None) -> bytes | None:
-    if current is None and not change.creates:
+    # `diff -N` marks a new file only by the lack of old lines.
+    if current is None and not change.creates and any(hunk.before for hunk in change.hunks):
         if change.deletes:
             return None
         raise SourceError(f"{name} does not apply: {change.path} does not exist")
