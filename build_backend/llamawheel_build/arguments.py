@@ -1,5 +1,6 @@
 """KEY=VALUE text, from the command line or from a frontend's config settings."""
 
+import re
 from collections.abc import Iterable
 
 from .errors import InputError
@@ -29,6 +30,6 @@ def defines(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def jobs(text: str) -> int:
-    if not text.strip().isascii() or not text.strip().isdigit() or not 1 <= int(text[:9]) <= 4096:
+    if not re.fullmatch(r"\s*[0-9]{1,4}\s*", text, re.ASCII) or not 1 <= int(text) <= 4096:
         raise InputError(f"jobs must be a number from 1 to 4096, not '{text}'")
     return int(text)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
@@ -45,12 +44,12 @@ def read_binary(path: Path) -> Binary | None:
                 needed=tuple(tag.needed for tag in tags if hasattr(tag, "needed")),
                 search_paths=tuple(entry for each in paths for entry in each.split(":")),
                 versions=frozenset(
-                    (library.name, version.name)
+                    (library.name or "", version.name)
                     for library, versions in (needs.iter_versions() if isinstance(needs, GNUVerNeedSection) else ())
                     for version in versions
                 ),
                 exports=frozenset(name for name, defined in names if defined),
                 imports=frozenset(name for name, defined in names if not defined),
             )
-        except (ELFError, ValueError, OverflowError):
+        except Exception:  # pyelftools meets damage with errors of any class
             return None

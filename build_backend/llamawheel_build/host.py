@@ -82,7 +82,7 @@ def detect(root: Path = Path("/")) -> Host:
         features=frozenset(cpuinfo.get("flags", cpuinfo.get("Features", "")).split()),
         cores=min(cores),
         memory=min(memory, default=None),
-        cache=Path(cache).expanduser().resolve(),
+        cache=Path(os.path.expanduser(cache)).resolve(),
         environ=Table(os.environ),
     )
 

@@ -11,6 +11,9 @@ from .upstream import Sdist
 
 DOWNLOAD_LIMIT = 1 << 30
 
+# Git sets these for its hooks. They would turn our commands on the user's own repository.
+_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+
 
 def download_sdist(project: str, version: str, archive: Path, host: Host, reporter: Reporter) -> str:
     """Fetches the sdist as a file, and returns its SHA-256."""
@@ -54,7 +57,7 @@ def from_sdist(sdist: Sdist, destination: Path, host: Host, reporter: Reporter) 
 def from_git(url: str, revision: str, destination: Path, host: Host, reporter: Reporter) -> str:
     """Fetches one revision, and returns its commit id."""
     destination.mkdir()
-    environment = {name: value for name, value in host.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    environment = {name: value for name, value in host.environ.items() if name not in _ANOTHER_REPOSITORY}
     commands = (
         ["init", "--quiet"],
         ["fetch", "--quiet", "--depth=1", "--", url, revision],

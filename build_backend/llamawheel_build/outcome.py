@@ -1,6 +1,7 @@
 """Turns an expected failure into a message and an exit status, for the CLI and the PEP 517 hooks."""
 
 import errno
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ from .errors import BuilderError
 def without_traceback() -> Iterator[None]:
     try:
         yield
+        sys.stdout.flush()
     except BuilderError as error:
         _fail(str(error), error.hint, error.exit_status)
     except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
         raise SystemExit(141) from None
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -1,5 +1,6 @@
 """Moves the source lock to another llama.cpp, and tries every patch on it."""
 
+import os
 import re
 import tarfile
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ def move_pin(
 ) -> Moved:
     """Reads the tree from `sdist` (NAME==VERSION), which the caller says holds `revision`, or else from git."""
     git = git or (read_lock(lock_file).git if lock_file.exists() else None)
+    if git is not None and os.path.isdir(git):
+        git = os.path.abspath(git)  # builds run in other folders
     entry = host.cache / "source" / "pin"
     with cache.locked(entry, reporter), cache.scratch(entry) as scratch:
         folder = scratch / "tree"
@@ -63,7 +66,7 @@ def _from_sdist(requirement: str, folder: Path, host: Host, reporter: Reporter) 
     try:
         with tarfile.open(archive) as tar:
             roots = [name.removesuffix(marker) for name in tar.getnames() if name.endswith(marker)]
-    except (tarfile.TarError, EOFError) as error:
+    except tree.DAMAGE as error:
         raise SourceError(f"the archive is damaged: {error}") from None
     if len(roots) != 1:
         raise SourceError(f"the sdist of {match[1]} holds {len(roots)} copies of llama.cpp, not one")

@@ -45,16 +45,14 @@ def make_plan(
         cmake_defines = {name: _text(value, values) for name, value in build.cmake_defines.items()}
         definitions = Table((name, _text(value, values)) for name, value in build.compile_definitions.items())
         flags = tuple(_text(flag, values) for flag in build.compile_flags)
+        libraries = _each(build.link_libraries, values)
 
-        for name in (*cmake_defines, *user_defines, *definitions):
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                raise InputError(f"'{name}' is not a valid name for a define")
-        for text in (*cmake_defines.values(), *user_defines.values(), *definitions.values(), *flags):
-            if re.search(r"[\x00-\x08\x0a-\x1f\ud800-\udfff]", text):
-                raise InputError(f"{text!r} holds a line break or another character that CMake cannot keep")
+        _check_text([*cmake_defines.items(), *user_defines.items(), *definitions.items()], flags, libraries)
         vocabulary = _with_patches(upstream.vocabulary, patches)
-        documented = list(cmake_variables) if any(name.upper().startswith("CMAKE_") for name in user_defines) else []
-        for name in (*(name for name in cmake_defines if not name.startswith("CMAKE_")), *user_defines):
+        # The base recipe's one CMAKE_ define is not worth starting CMake for.
+        names = [name for name in (*cmake_defines, *user_defines) if name != "CMAKE_BUILD_TYPE"]
+        documented = list(cmake_variables) if any(name.upper().startswith("CMAKE_") for name in names) else []
+        for name in names:
             vocabulary.check(name, documented)
         for name, value in user_defines.items():
             _check_allowed(name, value, recipe, cmake_defines, vocabulary, stock)
@@ -76,7 +74,7 @@ def make_plan(
             cmake_defines=Table(sorted(cmake_defines.items())),
             compile_definitions=definitions,
             compile_flags=flags,
-            link_libraries=_each(build.link_libraries, values),
+            link_libraries=libraries,
             requires=(*([] if is_core else [f"{CORE_DISTRIBUTION}=={__version__}"]), *_requirements(build, values)),
             extras=Table((each.name, f"{each.distribution}=={__version__}") for each in others),
             catalog=Table((each.name, _runtime(each, None)) for each in others if each.kind == "backend"),
@@ -97,6 +95,19 @@ def make_plan(
         raise InputError(f"{recipe.name}: {error}", hint=error.hint) from None
 
 
+def _check_text(named: Sequence[tuple[str, str]], flags: Sequence[str], libraries: Sequence[str]) -> None:
+    """Refuses what could not reach the compiler as it was written."""
+    for name, _ in named:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InputError(f"'{name}' is not a valid name for a define")
+    for text in (*(value for _, value in named), *flags, *libraries):
+        if re.search(r"[\x00-\x08\x0a-\x1f\ud800-\udfff]", text):
+            raise InputError(f"{text!r} holds a line break or another character that CMake cannot keep")
+    for text in libraries:
+        if re.search(r";|\$<", text):
+            raise InputError(f"'link_libraries' holds '{text}', which CMake would read as a list or an expression")
+
+
 def _applicable(recipe: Recipe, values: Mapping[str, Value]) -> Build:
     """The recipe's `build` table, joined with each `when` table that the options select."""
     tables = [recipe.data.build]
@@ -108,17 +119,13 @@ def _applicable(recipe: Recipe, values: Mapping[str, Value]) -> Build:
 
     dropped = {entry for table in tables for entry in table.without}
     joined: dict[str, Any] = {}
-    present: list[str] = []
     for field in dataclasses.fields(Build):
         if field.name not in ("error", "without"):
             parts = [getattr(table, field.name) for table in tables]
-            present += [entry for part in parts for entry in part]
             if isinstance(parts[0], Table):
                 joined[field.name] = Table(item for part in parts for item in part.items() if item[0] not in dropped)
             else:
                 joined[field.name] = tuple(entry for part in parts for entry in part if entry not in dropped)
-    if unknown := sorted(set(recipe.data.build.without) - set(present)):
-        raise InputError(f"'build.without' names '{unknown[0]}', which is not there", hint=suggest(unknown[0], present))
     return Build(**joined)
 
 
@@ -212,7 +219,7 @@ def _check_allowed(
     """Refuses a real define that would make the wheel something other than its name and manifest say."""
     if _TOOLCHAINS_OWN.fullmatch(name):
         raise InputError(f"{name} belongs to the toolchain", hint="pass -o toolchain=system, and set CC and CXX")
-    if name in planned and (value == planned[name] or (planned[name] == "OFF" and not _is_on(value))):
+    if name in planned and (value == planned[name] or planned[name] == ("ON" if _is_on(value) else "OFF")):
         return
     for pattern, reason in recipe.data.refuse.items():
         if fnmatchcase(name, pattern):

@@ -1,7 +1,8 @@
 """Finds a recipe, merges it with what it extends, and checks that it holds together."""
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from . import layout, options
 from .errors import InputError, suggest
-from .recipe_model import FORMAT, RecipeFile
+from .recipe_model import FORMAT, Build, RecipeFile
 from .schema import load, read_toml
 
 CORE_DISTRIBUTION = "llamawheel"
@@ -28,10 +29,11 @@ class Recipe:
     def find(self, name: str, stock: Path) -> Path:
         """A file that the recipe names: beside it, beside its parent, or in the folder `stock`."""
         for folder in (*self.folders, stock):
-            if (folder / name).is_file():
+            if os.path.isfile(folder / name):
                 return folder / name
-        nearby = [path.name for folder in (*self.folders, stock) for path in folder.glob(f"*{Path(name).suffix}")]
-        raise InputError(f"there is no file '{name}'", hint=suggest(name, nearby))
+        nearby = [path.name for folder in (*self.folders, stock) for path in folder.glob("*")]
+        alike = [each for each in nearby if each.endswith(Path(name).suffix)]
+        raise InputError(f"there is no file '{name}'", hint=suggest(name, alike))
 
 
 def stock_names() -> list[str]:
@@ -124,6 +126,7 @@ def _check(data: RecipeFile) -> None:
         for value in branches:
             if value not in (valid := data.options[name].values):
                 raise InputError(f"'when.{name}.{value}' is not a value of that option", hint=suggest(value, valid))
+    _check_without(data)
     for label, settings in data.releases.items():
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", label):
             raise InputError(f"'releases.{label}' names a folder, so it takes lower-case letters, digits and _.-")
@@ -131,6 +134,18 @@ def _check(data: RecipeFile) -> None:
             options.resolve(data.options, settings, frozenset())
         except InputError as error:
             raise InputError(f"'releases.{label}': {error}", hint=error.hint) from None
+
+
+def _check_without(data: RecipeFile) -> None:
+    """An entry may come from any table, whichever the options select."""
+    tables = {"build": data.build}
+    tables |= {f"when.{name}.{value}": table for name, each in data.when.items() for value, table in each.items()}
+    keys = [field.name for field in fields(Build) if field.name not in ("error", "without")]
+    present = [entry for table in tables.values() for key in keys for entry in getattr(table, key)]
+    for path, table in tables.items():
+        for entry in table.without:
+            if entry not in present:
+                raise InputError(f"'{path}.without' names '{entry}', which is not there", hint=suggest(entry, present))
 
 
 def _check_option(name: str, option: options.Option) -> None:

@@ -81,6 +81,13 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
         raise too_deep from None
     except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    for value, depth in _values(data):
+        if depth > DEPTH_LIMIT:
+            raise too_deep
+        if isinstance(value, int) and value.bit_length() > 64:
+            raise InputError(f"{path}: not valid TOML: an integer has more than 64 bits")
+        if isinstance(value, str) and "\0" in value:
+            raise InputError(f"{path}: {value[:60]!r} holds a NUL character")
     found = data.get("format")
     if type(found) is int and not 1 <= found <= newest_format:
         raise InputError(
@@ -88,6 +95,12 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
             hint="upgrade llamawheel-build" if found > newest_format else None,
         )
     return data
+
+
+def _values(value: object, depth: int = 0) -> Iterator[tuple[object, int]]:
+    yield value, depth
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _values(item, depth + 1)
 
 
 def load(model: type[T], data: object, origin: object) -> T:

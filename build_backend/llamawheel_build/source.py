@@ -24,7 +24,7 @@ class Source:
 
     def read(self, name: str) -> bytes | None:
         path = self.folder / name
-        return path.read_bytes() if path.is_file() else None
+        return path.read_bytes() if os.path.isfile(path) else None
 
     def patched(self, changes: Iterable[patches.Patch]) -> dict[str, cache.Content]:
         """The files that a build needs. The folder itself is never written to."""
@@ -88,15 +88,22 @@ def fetch_pinned(lock: SourceLock, host: Host, reporter: Reporter) -> Source:
 
 def open_checkout(folder: Path, host: Host) -> Source:
     """A user's tree: what git tracks or would track, or else every file."""
-    folder = folder.expanduser().resolve()
+    folder = Path(os.path.expanduser(folder)).resolve()
     if not folder.is_dir():
         raise InputError(f"--source: {folder} is not a folder")
     for marker in ("CMakeLists.txt", "ggml/CMakeLists.txt"):
         if not (folder / marker).is_file():
             raise InputError(f"--source: {folder} has no {marker}", hint="name the root of a llama.cpp checkout")
+    # Our own output may lie inside it, and must not change the build id between one wheel and the next.
+    inside = f"{host.cache.relative_to(folder)}/" if host.cache.is_relative_to(folder) else "/"
+    names = (name for name in _listing(folder, host) if not name.endswith(".whl") and not name.startswith(inside))
+    return Source(folder, tuple(names))
+
+
+def _listing(folder: Path, host: Host) -> list[str]:
     listed = _git(folder, host, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if not listed:
-        return Source(folder, tuple(tree.walk(folder)))
+        return tree.walk(folder)
     names = set()
     for name in filter(None, listed.split("\0")):
         path = folder / name
@@ -104,7 +111,7 @@ def open_checkout(folder: Path, host: Host) -> Source:
             names |= {f"{name.rstrip('/')}/{inner}" for inner in tree.walk(path)}
         elif os.path.lexists(path):
             names.add(name)
-    return Source(folder, tuple(sorted(names)))
+    return sorted(names)
 
 
 def identify_checkout(folder: Path, lock: SourceLock, host: Host) -> Upstream:

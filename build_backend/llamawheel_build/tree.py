@@ -1,16 +1,19 @@
 """Source trees on disk: listing, git's content id, and unpacking an archive that is not trusted."""
 
+import gzip
 import hashlib
 import os
 import shutil
 import stat
 import tarfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from .errors import SourceError
 
 UNPACKED_LIMIT = 2 << 30
+DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error)
 
 
 def walk(folder: Path) -> list[str]:
@@ -33,7 +36,7 @@ def tree_id(folder: Path, names: Iterable[str]) -> str:
         if stat.S_ISLNK(mode):
             entry = b"120000", _object_id(b"blob", os.fsencode(os.readlink(path)))
         elif stat.S_ISREG(mode):
-            entry = b"100755" if mode & stat.S_IXUSR else b"100644", _object_id(b"blob", path.read_bytes())
+            entry = b"100755" if mode & stat.S_IXUSR else b"100644", _file_id(path)
         else:
             continue
         parent, _, base = os.fsencode(name).rpartition(b"/")
@@ -57,6 +60,13 @@ def _object_id(kind: bytes, content: bytes) -> bytes:
     return digest.digest()
 
 
+def _file_id(path: Path) -> bytes:
+    """In pieces, since a checkout may hold models."""
+    header = b"blob %d\0" % path.stat().st_size
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).digest()
+
+
 def unpack(archive: Path, inner: str, destination: Path) -> None:
     """Unpacks the folder `inner`. One member anywhere that could escape refuses the whole archive."""
     root = PurePosixPath(inner)
@@ -77,7 +87,7 @@ def unpack(archive: Path, inner: str, destination: Path) -> None:
                 with path.open("wb") as file:
                     shutil.copyfileobj(content, file)
                 path.chmod(0o755 if member.mode & stat.S_IXUSR else 0o644)
-    except (tarfile.TarError, EOFError) as error:
+    except DAMAGE as error:
         raise SourceError(f"the archive is damaged: {error}") from None
 
 
