@@ -1,0 +1,82 @@
+"""Downloads SmolLM2-135M-Instruct (Hugging Face, Apache-2.0), converts it to GGUF, and prints the file's path."""
+
+import argparse
+import hashlib
+import json
+import os
+import shutil
+import sys
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+import llama_file
+
+_REPOSITORY = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main"
+_FILES = {
+    "config.json": "8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a",
+    "tokenizer.json": "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
+    "tokenizer_config.json": "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df",
+    "model.safetensors": "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
+}
+
+
+def model(kind: str = "Q8_0") -> Path:
+    """From the builder's cache, if it has been made before."""
+    cache = os.environ.get("LLAMAWHEEL_BUILD_CACHE_DIR") or platformdirs.user_cache_dir("llamawheel-build")
+    folder = Path(cache).expanduser().resolve() / "models"
+    path = folder / f"smollm2-135m-{kind.lower()}.gguf"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        *texts, weights = (_fetch(name, folder) for name in _FILES)
+        config, tokenizer, settings = (json.loads(each.read_bytes()) for each in texts)
+        vocabulary = tokenizer["model"]["vocab"]
+        described = llama_file.Tokenizer(
+            splitter="smollm",
+            tokens=sorted(vocabulary, key=vocabulary.get),
+            merges=tokenizer["model"]["merges"],
+            control=frozenset(each["id"] for each in tokenizer["added_tokens"] if each["special"]),
+            chat_template=settings["chat_template"],
+        )
+        llama_file.write(path, config, described, _bfloat16_tensors(weights), kind)
+    return path
+
+
+def _fetch(name: str, folder: Path) -> Path:
+    path = folder / f"smollm2-135m-{name}"
+    if not path.exists():
+        print(f"downloading SmolLM2's {name}", file=sys.stderr)
+        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+        try:
+            with urllib.request.urlopen(f"{_REPOSITORY}/{name}", timeout=60) as response, partial.open("w+b") as file:
+                shutil.copyfileobj(response, file)
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if digest != _FILES[name]:
+                raise OSError(f"{name} has SHA-256 {digest}, not {_FILES[name]}")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return path
+
+
+def _bfloat16_tensors(path: Path) -> llama_file.Weights:
+    """A safetensors file is the length of a JSON header, the header, and the data that it indexes."""
+    content = np.memmap(path, np.uint8, "r")
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    for name, entry in json.loads(content[8:start].tobytes()).items():
+        if name != "__metadata__":
+            begin, end = entry["data_offsets"]
+            upper_halves = np.asarray(content[start + begin : start + end]).view("<u2")
+            yield name, (upper_halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", nargs="?", default="Q8_0", type=str.upper, choices=["F16", "Q8_0", "Q4_0"])
+    try:
+        print(model(parser.parse_args().kind))
+    except OSError as error:
+        sys.exit(f"error: SmolLM2 could not be fetched: {error}")

@@ -1,0 +1,261 @@
+"""What a driver or a backend can do wrong, and what the user is told."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from support.machine import eventually, is_running, rewrite
+from support.stand_ins import CARD, DRIVER, VENDOR_LIBRARY
+
+BLAS = [{"soname": VENDOR_LIBRARY, "requirement": "stand-in-blas==13.*", "folders": ["vendor/lib"]}]
+
+
+def fell_back(report, status, *words, backend="cuda"):
+    """The CPU runs, and the backend's status and one warning say why."""
+    assert report["selected"]["name"] == "CPU"
+    found = report["backends"][backend]
+    assert found["status"] == status, found
+    assert found["fix"]
+    (warning,) = report["warnings"]
+    assert warning.startswith("FallbackWarning: using CPU")
+    for word in words:
+        assert word in f"{found['reason']} {found['fix']}"
+        assert word in warning
+
+
+def test_a_working_gpu_is_chosen_silently(machine, stand_ins):
+    stand_ins.install(machine)
+    report = machine.load()
+    assert [each["name"] for each in report["devices"]] == ["CUDA0", "CPU"]
+    assert report["selected"] | {"architecture": "sm_90", "id": "0000:01:00.0", "type": "gpu"} == report["selected"]
+    assert report["warnings"] == []
+
+
+def test_a_machine_with_no_gpu_and_no_gpu_wheel_is_silent(equipped):
+    report = equipped.load("strict=True")
+    assert (report["selected"]["name"], report["warnings"], report["fallback"]) == ("CPU", [], None)
+
+
+def test_no_driver(machine, stand_ins):
+    stand_ins.install(machine, driver=False)
+    fell_back(machine.load(), "no_driver", DRIVER)
+
+
+def test_falling_back_warns_once_and_points_at_the_caller(machine, stand_ins, tiny):
+    stand_ins.install(machine, driver=False)
+    code = (
+        "import llamawheel, sys\nllamawheel.devices()\nllamawheel.load()\nfor _ in 'ab': llamawheel.Model(sys.argv[1])"
+    )
+    stderr = machine.run("-W", "always", "-c", code, tiny).stderr
+    assert stderr.count("FallbackWarning") == 1
+    assert stderr.startswith("<string>:3: FallbackWarning")
+
+
+def test_a_gpu_without_its_wheel_gets_the_install_command(machine, tiny):
+    machine.plug_in("intel")
+    fell_back(machine.load(), "not_installed", "an Intel GPU", "pip install", "llamawheel[sycl-intel]", backend="sycl")
+
+
+def test_a_vendor_library_is_found_in_site_packages(equipped, stand_ins, tiny):
+    stand_ins.install(equipped, vendor_library=True, libraries=BLAS)
+    (equipped.site / "vendor" / "lib").mkdir(parents=True)
+    shutil.copy(stand_ins.vendor_library, equipped.site / "vendor" / "lib")
+    assert equipped.load("strict=True")["selected"]["name"] == "CUDA0"
+    assert "CUDA0" in equipped.cli("serve", "--list-devices").stdout
+
+
+def test_a_missing_vendor_library_is_named_with_the_version_wanted(machine, stand_ins):
+    stand_ins.install(machine, vendor_library=True, libraries=BLAS)
+    fell_back(machine.load(), "missing_library", VENDOR_LIBRARY, "stand-in-blas==13.*")
+    (machine.site / "vendor" / "lib").mkdir(parents=True)
+    shutil.copy(stand_ins.vendor_library, machine.site / "vendor" / "lib" / "libstand-in-blas.so.12")
+    fell_back(machine.load(), "missing_library", VENDOR_LIBRARY, "libstand-in-blas.so.12 is another version")
+
+
+def test_a_library_that_the_recipe_forgot_is_named_too(machine, stand_ins):
+    stand_ins.install(machine, vendor_library=True)
+    fell_back(machine.load(), "missing_library", VENDOR_LIBRARY)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "words"),
+    [
+        ("abort", ["SIGABRT", "the driver's last words"]),
+        ("segfault", ["SIGSEGV", "the driver's last words"]),
+        ("exit", ["status 1", "the driver's last words"]),
+        ("quit", ["status 0"]),
+    ],
+)
+def test_a_driver_that_dies_takes_only_its_probe_along(machine, stand_ins, behaviour, words):
+    stand_ins.install(machine)
+    fell_back(machine.load(STAND_IN_DRIVER=behaviour), "crashed", *words)
+
+
+def test_a_driver_that_floods_stdout_disturbs_neither_the_result_nor_our_output(machine, stand_ins):
+    stand_ins.install(machine)
+    done = machine.cli("devices", "--json", STAND_IN_DRIVER="flood")
+    assert [each["name"] for each in json.loads(done.stdout)] == ["CUDA0", "CPU"]
+    assert done.stderr == ""
+
+
+def test_a_hung_driver_is_ended_and_waited_for_once(machine, stand_ins):
+    stand_ins.install(machine)
+    machine.env |= {"STAND_IN_DRIVER": "hang", "LLAMAWHEEL_PROBE_TIMEOUT": "1.5"}
+    fell_back(machine.load(), "timeout", "1.5 s")
+    probe_and_its_child = machine.openings()
+    assert len(probe_and_its_child) == 2
+    eventually(lambda: not any(map(is_running, probe_and_its_child)))
+    fell_back(machine.load(), "timeout", "1.5 s")
+    assert machine.openings() == probe_and_its_child
+
+
+def test_ctrl_c_during_a_probe_ends_it_and_records_nothing(machine, stand_ins):
+    stand_ins.install(machine)
+    with machine.started("-m", "llamawheel", "devices", STAND_IN_DRIVER="hang") as child:
+        eventually(lambda: len(machine.openings()) == 2)
+        child.send_signal(signal.SIGINT)
+        assert child.wait(30) == 130
+    eventually(lambda: not any(map(is_running, machine.openings())), 10)
+    assert not list(machine.cache.glob("*probe*"))
+
+
+def test_backends_are_probed_at_the_same_time(machine, stand_ins):
+    stand_ins.install(machine)
+    stand_ins.install(machine, "vulkan", "Radeon,gpu,0000:02:00.0,1000")
+    found = machine.cli("devices", STAND_IN_DRIVER="meet", TEST_MEETING=str(machine.cwd)).stdout
+    assert [line.split()[0] for line in found.splitlines()] == ["CUDA0", "VULKAN0", "CPU"]
+
+
+@pytest.mark.parametrize(("fault", "word"), [("wrong", "is right"), ("idle", "nan")])
+def test_wrong_numbers(machine, stand_ins, fault, word):
+    stand_ins.install(machine, cards=f"{CARD},{fault}")
+    fell_back(machine.load(), "wrong_results", "matrix product", word)
+
+
+@pytest.mark.parametrize("fault", ["wrong", "abort"])
+def test_one_bad_card_does_not_cost_its_sibling(machine, stand_ins, fault):
+    stand_ins.install(machine, cards=f"{CARD},{fault};Second,gpu,0000:02:00.0,1000")
+    report = machine.load()
+    assert [each["name"] for each in report["devices"]] == ["CUDA1", "CPU"]
+    assert "CUDA0" in report["backends"]["cuda"]["reason"]
+
+
+def test_a_driver_older_than_the_toolkit(machine, stand_ins):
+    stand_ins.install(machine)
+    fell_back(machine.load(STAND_IN_VERSION="12040"), "old_driver", "12.4", "13.0")
+
+
+def test_a_gpu_with_no_matching_kernels(machine, stand_ins):
+    stand_ins.install(machine)
+    fell_back(machine.load(STAND_IN_CAPABILITY="61"), "unsupported_gpu", "sm_61", "sm_90")
+
+
+def test_an_architecture_that_the_kernel_reports_is_checked_before_any_probe(machine, stand_ins):
+    stand_ins.install(machine, vendors=["amd"], architectures=["gfx1030"])
+    machine.plug_in("amd")
+    machine.write("/sys/class/kfd/kfd/topology/nodes/1/properties", "gfx_target_version 90010\nlocation_id 256\n")
+    fell_back(machine.load(), "unsupported_gpu", "gfx90a", "gfx1030")
+    assert machine.openings() == []
+
+
+def test_a_toolkits_stub_is_no_driver(machine, stand_ins):
+    stand_ins.install(machine)
+    fell_back(machine.load(STAND_IN_DRIVER="stub"), "no_driver", "stub")
+    stand_ins.install_driver(machine, "toolkit/lib64/stubs")
+    fell_back(machine.load(), "no_driver", "toolkit/lib64/stubs")
+
+
+@pytest.mark.parametrize("damage", ["truncated", "changed", "gone", "manifest"])
+def test_a_damaged_backend_is_named_and_the_next_best_is_used(machine, stand_ins, damage):
+    module = stand_ins.install(machine)
+    stand_ins.install(machine, "vulkan")
+    assert machine.load()["selected"]["name"] == "CUDA0"
+    content = module.read_bytes()
+    if damage == "gone":
+        module.unlink()
+    elif damage == "manifest":
+        module = module.parent.parent / "manifest.json"
+        module.write_text('{"format": 1')
+    else:
+        rewrite(module, content[:5000] if damage == "truncated" else content[:-1] + b"x")
+    report = machine.load()
+    assert report["selected"]["name"] == "VULKAN0"
+    assert report["backends"]["cuda"]["status"] == "damaged"
+    assert str(module) in report["backends"]["cuda"]["reason"]
+    assert str(module) in report["warnings"][0]
+
+
+def test_a_backend_of_another_core_is_refused_unopened(machine, stand_ins):
+    stand_ins.install(machine)
+    machine.edit_manifest("llamawheel_cuda", build_id="0123456789abcdef")
+    fell_back(machine.load(), "incompatible", "0123456789abcdef")
+    machine.edit_manifest("llamawheel_cuda", format=2)
+    fell_back(machine.load(), "incompatible", "format 2")
+    assert machine.openings() == []
+
+
+def test_software_vulkan_is_not_taken_for_a_gpu(machine, stand_ins):
+    stand_ins.install(machine, "vulkan", "llvmpipe (LLVM 15.0.6 256 bits),gpu,,64000000")
+    report = machine.load()
+    fell_back(report, "no_device", "llvmpipe", backend="vulkan")
+    assert len(report["devices"]) == 1
+
+
+def test_one_card_is_listed_once_and_the_discrete_one_wins(machine, stand_ins):
+    stand_ins.install(machine)
+    stand_ins.install(
+        machine, "vulkan", "Integrated,igpu,0000:00:02.0,64000000;Other words,gpu,00000000:01:00.0,1000000"
+    )
+    assert [each["name"] for each in machine.load()["devices"]] == ["CUDA0", "VULKAN0", "CPU"]
+    assert [each["name"] for each in machine.load("prefer='vulkan'")["devices"]] == ["VULKAN1", "VULKAN0", "CPU"]
+
+
+@pytest.mark.parametrize("value", ["", "-1"])
+def test_a_hidden_card_stays_hidden_through_vulkan(equipped, stand_ins, value):
+    equipped.plug_in("nvidia")
+    stand_ins.install(equipped)
+    stand_ins.install(equipped, "vulkan", "A card,gpu,0000:01:00.0,1000000")
+    equipped.env["CUDA_VISIBLE_DEVICES"] = value
+    report = equipped.load()
+    assert [each["name"] for each in report["devices"]] == ["CPU"]
+    assert report["backends"]["cuda"]["status"] == report["backends"]["vulkan"]["status"] == "hidden"
+    assert report["warnings"] == []
+    assert "A card" not in equipped.cli("serve", "--list-devices").stdout
+
+
+@pytest.mark.parametrize("node", ["/dev/kfd", "/dev/dri/renderD128"])
+def test_a_forbidden_device_file_is_not_called_a_missing_device(machine, stand_ins, node):
+    stand_ins.install(machine, cards="", device_nodes=["/dev/kfd", "/dev/dri/renderD*"])
+    machine.without_root_powers()
+    file = machine.write(node, "")
+    fell_back(machine.load(), "no_device")
+    file.chmod(0)
+    fell_back(machine.load(), "no_permission", f"no permission to open {node}", "group")
+
+
+def test_a_backend_that_passes_its_probe_but_does_not_start_here_gives_way(machine, stand_ins):
+    stand_ins.install(machine)
+    fell_back(machine.load(TEST_ONLY_IN_PROBE="1"), "failed", "does not work in this process")
+
+
+def test_prefer_exclude_force_and_strict(machine, stand_ins):
+    stand_ins.install(machine, cards=f"{CARD},wrong")
+    stand_ins.install(machine, "vulkan")
+    assert machine.load("exclude=['CUDA', 'vulkan'], strict=True")["selected"]["name"] == "CPU"
+    assert machine.load("prefer=['cpu'], strict=True")["selected"]["name"] == "CPU"
+    assert machine.load("prefer=['cuda']")["selected"]["name"] == "VULKAN0"
+    assert machine.load(LLAMAWHEEL_BACKEND="cuda")["selected"]["name"] == "CPU"
+    for arguments, env in (("backend='cuda'", {}), ("strict=True", {}), ("", {"LLAMAWHEEL_STRICT": "1"})):
+        error = machine.script(f"answer(failure(lambda: llamawheel.load({arguments})))", **env)
+        assert error.startswith("DeviceError")
+        assert "matrix product" in error
+
+
+def test_a_backend_that_is_ruled_out_is_not_even_probed(machine, stand_ins):
+    stand_ins.install(machine)
+    assert (
+        machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == machine.load(LLAMAWHEEL_BACKEND="-cuda")["warnings"] == []
+    )
+    assert machine.openings() == []

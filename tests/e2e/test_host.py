@@ -1,0 +1,144 @@
+"""The CPU, the process and the folder that llamawheel finds itself in."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from support.machine import DAYS, MORE_DAYS, rewrite
+from support.stand_ins import SOURCES
+
+GENERATE = """
+    model = llamawheel.Model(sys.argv[1], context_size=64)
+    answer([model.device.variant, model.generate(sys.argv[2], max_tokens=2, temperature=0), caught])
+"""
+
+
+@pytest.mark.parametrize(
+    ("cpu", "variant"),
+    [("qemu64", "x64"), ("Nehalem", "sse42"), ("SandyBridge", "sandybridge"), ("Haswell", "haswell")],
+)
+def test_an_old_cpu_generates_text_with_the_best_variant_that_it_can_run(machine, smol, cpu, variant):
+    qemu = shutil.which("qemu-x86_64") or pytest.skip("qemu-x86_64 is missing: install qemu-user")
+    machine.load()  # whatever this leaves in the cache is about another CPU
+    machine.wrapper = [qemu, "-cpu", cpu]
+    assert machine.script(GENERATE, smol, DAYS) == [variant, " Thursday,", []]
+
+
+def test_a_truncated_variant_is_named_and_the_next_best_is_used(equipped, smol):
+    best = equipped.load()["selected"]["variant"]
+    module = equipped.site / "llamawheel" / "lib" / f"libggml-cpu-{best}.so"
+    rewrite(module, module.read_bytes()[:100_000])
+    variant, text, (warning,) = equipped.script(GENERATE, smol, DAYS)
+    assert variant not in (best, "x64")
+    assert text == " Thursday,"
+    assert f"{module} is damaged" in warning
+    assert f"{module} is damaged" in equipped.cli("bench", "-m", smol, "-p", "0", "-n", "1", "-r", "1").stderr
+
+
+@pytest.mark.parametrize("file", ["libllama-lw.so", "libggml-base-lw.so", "libllamawheel-cpuid.so"])
+def test_a_truncated_core_library_is_an_error_and_no_crash(machine, file):
+    path = machine.site / "llamawheel" / "lib" / file
+    rewrite(path, path.read_bytes()[:5000])
+    assert f"{path} is damaged" in machine.script("answer(failure(llamawheel.load))")
+    assert machine.doctor(status=1)["backends"]["cpu"]["status"] == "damaged"
+
+
+def test_a_file_named_like_a_backend_in_the_working_directory_is_never_opened(equipped, stand_ins, tiny):
+    planted = stand_ins.compile("libplanted.so", SOURCES / "planted.c")
+    for name in ("ggml-cpu", "ggml-cpu-zzz", "ggml-cuda", "ggml-rpc", "ggml-base-lw", "llama-common"):
+        shutil.copy(planted, equipped.cwd / f"lib{name}.so")
+    mark = equipped.folder / "mark"
+    equipped.env["TEST_MARK"] = str(mark)
+
+    equipped.cli("run", tiny, "x", "-n", "1")
+    equipped.cli("doctor")
+    equipped.cli("bench", "-m", tiny, "-p", "0", "-n", "1", "-r", "1")
+    equipped.cli("quantize", tiny, "out.gguf", "Q8_0")
+    equipped.cli("rpc-server", "--help")
+    bare = "import subprocess, sys; subprocess.run([sys.argv[1], 'serve', '--list-devices'], check=True)"
+    equipped.run("-c", bare, equipped.site / "llamawheel_tools" / "lib" / "llama")
+    assert not mark.exists()
+
+    equipped.run("-c", "import ctypes; ctypes.CDLL('./libggml-cuda.so')")
+    assert mark.exists()
+
+
+@pytest.mark.parametrize("runtime", [[], ["-static-libstdc++"]], ids=["shared C++", "static C++"])
+@pytest.mark.parametrize("first", ["theirs", "ours"])
+def test_another_ggml_openmp_and_cxx_runtime_in_the_process(machine, stand_ins, smol, runtime, first):
+    openmp = stand_ins.toolchain_library("libgomp.so.1")
+    neighbour = stand_ins.compile(f"libneighbour{len(runtime)}.so", SOURCES / "neighbour.cpp", "-fopenmp", *runtime)
+    code = """
+        import ctypes
+        def theirs():
+            ctypes.CDLL(sys.argv[5], os.RTLD_GLOBAL)
+            return ctypes.CDLL(sys.argv[4], os.RTLD_GLOBAL).neighbour_work()
+        def ours():
+            assert "cannot be loaded" in failure(llamawheel.Model, "other.gguf")  # throws and catches in C++
+            return llamawheel.Model(sys.argv[1]).generate(sys.argv[2], max_tokens=6, temperature=0)
+        open("other.gguf", "wb").write(b"GGUF\\3\\0\\0\\0" + bytes(16))
+        {"theirs": theirs, "ours": ours}[sys.argv[3]]()
+        answer([theirs(), ours(), theirs()])
+    """
+    assert machine.script(code, smol, DAYS, first, neighbour, openmp) == [4950, MORE_DAYS, 4950]
+
+
+def test_other_bindings_find_the_public_names(machine):
+    code = """
+        import ctypes
+        library = ctypes.CDLL(os.path.join(os.path.dirname(llamawheel.__file__), "lib", "libllama-lw.so"))
+        library.ggml_type_name.restype = ctypes.c_char_p
+        answer([library.llama_max_devices(), library.ggml_type_name(2).decode()])
+    """
+    assert machine.script(code) == [16, "q4_0"]
+
+
+@pytest.mark.parametrize("limit", ["affinity", "quota", "old quota", "quota above"])
+def test_threads_follow_what_the_process_may_use(equipped, tiny, limit):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("a second core is missing")
+    code = "answer(llamawheel.Model(sys.argv[1]).threads)"
+    assert equipped.script(code, tiny) > 1
+    if limit == "affinity":
+        pin = "from os import *; import sys; sched_setaffinity(0, [min(sched_getaffinity(0))]); "
+        pin += "execv(sys.argv[1], sys.argv[1:])"
+        equipped.wrapper = [sys.executable, "-c", pin]
+    elif limit == "old quota":
+        equipped.write("/proc/self/cgroup", "3:cpu,cpuacct:/app\n")
+        equipped.write("/sys/fs/cgroup/cpu,cpuacct/app/cpu.cfs_quota_us", "100000\n")
+        equipped.write("/sys/fs/cgroup/cpu,cpuacct/app/cpu.cfs_period_us", "100000\n")
+    else:
+        equipped.write("/proc/self/cgroup", "0::/pod/app\n")
+        equipped.write(f"/sys/fs/cgroup/pod{'/app' if limit == 'quota' else ''}/cpu.max", "150000 100000\n")
+    assert equipped.script(code, tiny) == 1
+    rows = json.loads(equipped.cli("bench", "-m", tiny, "-p", "0", "-n", "1", "-r", "1", "-o", "json").stdout)
+    assert [row["n_threads"] for row in rows] == [1]
+
+
+def test_a_frozen_app_discovers_and_loads(machine, stand_ins, tiny):
+    stand_ins.install(machine)
+    app = machine.folder / "app"
+    app.write_text(f"#!/bin/sh\n: > '{machine.folder}/relaunched'\n")
+    app.chmod(0o755)
+    # Freezing tools also tend to drop the executable bit.
+    probe = machine.site / "llamawheel" / "lib" / "llamawheel-probe"
+    rewrite(probe, probe.read_bytes())
+    probe.chmod(0o644)
+    code = """
+        sys.executable = sys._base_executable = sys.argv[2]
+        sys.frozen = True
+        answer([llamawheel.devices()[0].name, llamawheel.Model(sys.argv[1]).device.name])
+    """
+    assert machine.script(code, tiny, app) == ["CUDA0", "CUDA0"]
+    assert not (machine.folder / "relaunched").exists()
+
+
+@pytest.mark.parametrize(
+    "setup", ["import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)", "os.close(0); os.close(2)"]
+)
+def test_a_daemon_can_probe(machine, stand_ins, setup):
+    stand_ins.install(machine)
+    assert machine.script(f"{setup}\nanswer(llamawheel.load().device.name)") == "CUDA0"

@@ -1,0 +1,126 @@
+"""Interrupts, threads, fork, closing and leaks."""
+
+import pytest
+
+from support.machine import DAYS, MORE_DAYS
+
+
+def test_ctrl_c_stops_a_batch_half_way_and_leaves_the_model_usable(machine, smol):
+    # The whole prompt is one native call. Only if that is aborted does it end with the status -2.
+    code = """
+        import signal, threading
+        from llamawheel import native
+        model = llamawheel.Model(sys.argv[1], batch_size=4096)
+        evaluate, statuses = model._shim.raw.lw_evaluate, []
+        def watched(*arguments):
+            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+            statuses.append(evaluate(*arguments))
+            return statuses[-1]
+        model._shim.raw.lw_evaluate = watched
+        try:
+            model.generate("word " * 4000)
+        except KeyboardInterrupt:
+            model._shim.raw.lw_evaluate = evaluate
+            answer([statuses == [native.INTERRUPTED], model.generate(sys.argv[2], max_tokens=6, temperature=0)])
+    """
+    assert machine.script(code, smol, DAYS) == [True, MORE_DAYS]
+
+
+def test_every_call_after_close_raises(machine, tiny):
+    code = """
+        model = llamawheel.Model(sys.argv[1])
+        stream = model.stream("x")
+        next(stream)
+        model.close()
+        model.close()
+        calls = [(model.generate, "x"), (model.generate, [1]), (model.embed, "x"), (model.tokenize, "x")]
+        calls += [(list, stream), (model.detokenize, [1]), (model.chat, [{"role": "user", "content": "x"}])]
+        answer([failure(*each) for each in calls])
+    """
+    assert set(machine.script(code, tiny)) == {"ModelError: the model is closed"}
+
+
+def test_threads_share_a_model_and_each_gets_its_own_text(machine, tiny):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        model = llamawheel.Model(sys.argv[1])
+        def work(number):
+            return model.generate(f"prompt {number}", max_tokens=12, temperature=0), model.embed(f"text {number}")
+        with ThreadPoolExecutor(4) as pool:
+            answer([list(pool.map(work, range(24))), list(map(work, range(24)))])
+    """
+    together, alone = machine.script(code, tiny)
+    assert together == alone
+
+
+def test_closing_under_running_threads_stops_them(machine, tiny):
+    code = """
+        import threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        def work(model):
+            while True:
+                model.generate("x" * 100, max_tokens=50)
+                model.embed("y")
+        errors = set()
+        with ThreadPoolExecutor(3) as pool:
+            for round in range(12):
+                model = llamawheel.Model(sys.argv[1], threads=1)
+                running = [pool.submit(failure, work, model) for _ in range(3)]
+                time.sleep(round / 200)
+                model.close()
+                errors |= {each.result() for each in running}
+        answer(sorted(errors))
+    """
+    assert machine.script(code, tiny) == ["ModelError: the model is closed"]
+
+
+def test_python_exits_cleanly_while_a_thread_generates(machine, tiny):
+    code = """
+        import threading
+        model, started = llamawheel.Model(sys.argv[1]), threading.Event()
+        def work():
+            while not failure(model.generate, "x" * 100):
+                started.set()
+        threading.Thread(target=work, daemon=True).start()
+        answer(started.wait())
+    """
+    assert machine.script(code, tiny) is True
+
+
+def test_a_forked_child_is_told_to_load_its_own_model(machine, tiny):
+    code = """
+        model = llamawheel.Model(sys.argv[1], threads=2)
+        text = model.generate("x", max_tokens=8, temperature=0)
+        if os.fork() == 0:
+            own = llamawheel.Model(sys.argv[1], threads=2).generate("x", max_tokens=8, temperature=0)
+            answer([failure(model.generate, "x"), own == text])
+            sys.exit(0)
+        assert os.wait()[1] == 0 and model.generate("x", max_tokens=8, temperature=0) == text
+    """
+    error, own_works = machine.script(code, tiny)
+    assert "fork" in error
+    assert own_works
+
+
+@pytest.mark.parametrize("device", ["CPU", "CUDA0"])
+def test_200_cycles_leave_memory_threads_and_descriptors_flat(machine, stand_ins, tiny, device):
+    stand_ins.install(machine)
+    code = """
+        import ctypes, time
+        def cycle():
+            with llamawheel.Model(sys.argv[1], device=sys.argv[2], threads=2) as model:
+                model.generate("hello", max_tokens=2)
+        def usage():
+            time.sleep(0.1)  # for the last helper thread to end
+            ctypes.CDLL(None).malloc_trim(0)
+            resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            return [resident, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))]
+        for _ in range(20): cycle()
+        before = usage()
+        for _ in range(200): cycle()
+        answer([before, usage()])
+    """
+    before, after = machine.script(code, tiny, device)
+    print(before, after)
+    assert after[1:] == before[1:]
+    assert after[0] - before[0] < 200 * 5000

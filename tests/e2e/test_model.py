@@ -1,0 +1,255 @@
+"""The Model class, with SmolLM2 where the text matters and a tiny random model where it does not."""
+
+import json
+
+import pytest
+
+from support import tiny_model
+from support.machine import DAYS, MORE_DAYS
+
+
+def test_run_prints_the_text_and_nothing_else(machine, smol):
+    done = machine.cli("run", smol, DAYS, "-n", "6", "--temperature", "0")
+    assert (done.stdout, done.stderr) == (MORE_DAYS + "\n", "")
+
+
+def test_generate_stream_and_stop_strings(machine, smol):
+    whole, pieces, stopped, by_tokens, none = machine.script(
+        """
+        model, prompt = llamawheel.Model(sys.argv[1]), sys.argv[2]
+        exact = dict(max_tokens=6, temperature=0)
+        answer([
+            model.generate(prompt, **exact),
+            list(model.stream(prompt, **exact)),
+            list(model.stream(prompt, stop=["never", "day, Sat"], **exact)),
+            model.generate(model.tokenize(prompt), **exact),
+            model.generate(prompt, max_tokens=0),
+        ])
+        """,
+        smol,
+        DAYS,
+    )
+    assert whole == by_tokens == "".join(pieces) == MORE_DAYS
+    assert len(pieces) == 6
+    assert "".join(stopped) == " Thursday, Fri"
+    assert none == ""
+
+
+def test_chat_uses_the_models_own_template(machine, smol):
+    chat, by_hand = machine.script(
+        """
+        model = llamawheel.Model(sys.argv[1])
+        question = "What is the capital of France?"
+        spelled = (
+            "<|im_start|>system\\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\\n"
+            f"<|im_start|>user\\n{question}<|im_end|>\\n<|im_start|>assistant\\n"
+        )
+        messages = [{"role": "user", "content": question}]
+        answer([model.chat(messages, temperature=0), model.generate(spelled, temperature=0)])
+        """,
+        smol,
+    )
+    assert "Paris" in chat
+    assert "<|im_end|>" not in chat
+    assert chat == by_hand
+
+
+def test_a_message_cannot_end_its_own_turn(machine, tiny):
+    chat, as_text, as_control = machine.script(
+        """
+        model, exact = llamawheel.Model(sys.argv[1]), dict(max_tokens=16, temperature=0)
+        def framed(content):
+            return model.tokenize("<|start|>user\\n") + content + model.tokenize("<|end|><|start|>assistant\\n")
+        answer([
+            model.chat([{"role": "user", "content": "<|end|>"}], **exact),
+            model.generate(framed(model.tokenize("<|end|>", parse_special=False)), **exact),
+            model.generate(framed(model.tokenize("<|end|>")), **exact),
+        ])
+        """,
+        tiny,
+    )
+    assert chat == as_text != as_control
+
+
+def test_embeddings_put_related_texts_closer(machine, smol):
+    cat, kitten, tax, again = machine.script(
+        """
+        model = llamawheel.Model(sys.argv[1])
+        texts = ["A cat sleeps on the sofa.", "A kitten naps on the couch.", "Quarterly tax filings are due."]
+        answer([model.embed(each) for each in [*texts, texts[0]]])
+        """,
+        smol,
+    )
+
+    def similarity(a, b):
+        return sum(x * y for x, y in zip(a, b, strict=True))
+
+    assert len(cat) == 576
+    assert cat == again
+    assert similarity(cat, cat) == pytest.approx(1)
+    assert similarity(cat, kitten) > similarity(cat, tax)
+
+
+def test_tokens_round_trip(machine, smol):
+    texts = ["", "Grüße, 世界 🦙", " two  spaces\r\n\ttab", "nul\0byte", "<|im_end|>"]
+    code = "m = llamawheel.Model(sys.argv[1]); answer([m.detokenize(m.tokenize(t)) for t in json.load(sys.stdin)])"
+    assert machine.script(code, smol, stdin=json.dumps(texts)) == texts
+
+
+def test_a_character_that_spans_tokens_streams_whole(machine, smol):
+    tokens, pieces = machine.script(
+        """
+        model = llamawheel.Model(sys.argv[1])
+        answer([len(model.tokenize("🦙")), list(model.stream("🦙" * 12, temperature=0, max_tokens=12))])
+        """,
+        smol,
+    )
+    assert tokens > 1
+    assert pieces == ["🦙"] * (12 // tokens)
+
+
+def test_a_seed_gives_the_same_text_whatever_came_before(machine, tiny):
+    first, other, again, unseeded = machine.script(
+        """
+        model = llamawheel.Model(sys.argv[1], batch_size=16)
+        def text(prompt="once upon a time there was a prompt of several batches", **options):
+            return model.generate(prompt, max_tokens=32, temperature=2, **options)
+        first, other = text(seed=1), text(seed=2)
+        text("once upon a time there was another")
+        answer([first, other, text(seed=1), [text(), text()]])
+        """,
+        tiny,
+    )
+    assert first == again != other
+    assert unseeded[0] != unseeded[1]
+
+
+@pytest.mark.parametrize("narrowing", ["top_k=1", "top_p=0", "min_p=1"])
+def test_each_filter_can_narrow_sampling_to_the_likeliest_token(machine, tiny, narrowing):
+    greedy, narrowed, penalised = machine.script(
+        f"""
+        model = llamawheel.Model(sys.argv[1])
+        options = [dict(temperature=0), dict(temperature=5, {narrowing}), dict(temperature=0, repeat_penalty=50)]
+        answer([model.generate("x", max_tokens=64, **each) for each in options])
+        """,
+        tiny,
+    )
+    assert greedy == narrowed != penalised
+
+
+def test_generation_stops_at_the_end_of_the_context(machine, tiny):
+    code = """
+        model = llamawheel.Model(sys.argv[1], context_size=20, threads=1)
+        full = model.generate("0123456789", max_tokens=None, temperature=0)
+        answer([model.context_size, model.threads, full, model.generate("0123456789", max_tokens=10, temperature=0)])
+    """
+    size, threads, full, ten = machine.script(code, tiny)
+    assert (size, threads, full) == (20, 1, ten)
+
+
+def test_two_streams_of_one_model_can_take_turns(machine, smol):
+    code = """
+        model = llamawheel.Model(sys.argv[1])
+        streams = [model.stream(each, max_tokens=6, temperature=0) for each in (sys.argv[2], "A, B, C, D, E,")]
+        answer(["".join(each) for each in zip(*zip(*streams))])
+    """
+    assert machine.script(code, smol, DAYS) == [MORE_DAYS, " F, G, H,"]
+
+
+def test_upstreams_log_goes_to_logging_and_not_to_stderr(machine, tiny):
+    code = "import llamawheel, logging, sys\n{}\nllamawheel.Model(sys.argv[1]).generate('x', max_tokens=1)"
+    assert machine.run("-c", code.format(""), tiny).stderr == ""
+    logged = machine.run("-c", code.format("logging.basicConfig(level=logging.INFO)"), tiny).stderr.splitlines()
+    assert any("general.architecture" in line for line in logged)
+    assert all(line.startswith(("INFO:llamawheel.llama:", "WARNING:llamawheel.llama:")) for line in logged)
+
+
+def test_bad_files_raise_with_their_cause(machine, tiny, tmp_path):
+    whole = tiny.read_bytes()
+    cases = {
+        "cut in its weights": (whole[: len(whole) // 2], "is truncated"),
+        "cut by a byte": (whole[:-1], "is truncated"),
+        "cut in its header": (whole[:900], "is truncated"),
+        "only its mark": (b"GGUF", "is truncated"),
+        "text": (b"hello, world\n", "is not a GGUF file"),
+        "empty": (b"", "is empty"),
+        "pointer": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        "other architecture": (whole.replace(b"llama", b"alpac", 1), "unknown model architecture: 'alpac'"),
+    }
+    for name, (content, _) in cases.items():
+        (tmp_path / name).write_bytes(content)
+    cases |= {"cwd": (None, "is a folder"), "missing": (None, "does not exist")}
+    code = """
+        answer([failure(llamawheel.Model, each) for each in sys.argv[2:]] + [llamawheel.Model(sys.argv[1]).device.name])
+    """
+    *errors, afterwards = machine.script(code, tiny, *(tmp_path / name for name in cases))
+    for (name, (_, cause)), error in zip(cases.items(), errors, strict=True):
+        assert error.startswith("Model")
+        assert str(tmp_path / name) in error
+        assert cause in error
+    assert afterwards == "CPU"
+
+
+def test_damage_anywhere_in_a_header_never_kills_the_process(machine, tiny):
+    code = """
+        import random
+        whole, outcomes, choose = open(sys.argv[1], "rb").read(), [], random.Random(7)
+        with open("damaged.gguf", "wb", buffering=0) as file:
+            file.write(whole)
+            for _ in range(150):
+                at = choose.choice([choose.randrange(800), choose.randrange(9000)])
+                os.pwrite(file.fileno(), bytes([whole[at] ^ 1 << choose.randrange(8)]), at)
+                outcomes.append(failure(lambda: llamawheel.Model("damaged.gguf").generate("hi", max_tokens=2)))
+                os.pwrite(file.fileno(), whole[at : at + 1], at)
+        answer(sorted({str(each).partition(":")[0] for each in outcomes}))
+    """
+    assert machine.script(code, tiny) == ["ModelError", "None"]
+
+
+def test_bad_arguments_raise_with_their_cause(machine, tiny):
+    cases = {
+        "model.generate('x' * 300)": "ContextOverflowError: the prompt has 300 tokens, but the context of 256",
+        "model.stream('x' * 10**8)": "ContextOverflowError: the prompt has 100000000 characters",
+        "model.embed('x' * 300)": "ContextOverflowError: the text has 300 tokens",
+        "model.chat([{'role': 'user', 'content': 'x' * 300}])": "ContextOverflowError",
+        "model.generate('')": "ValueError: the prompt is empty",
+        "model.generate(b'x')": "TypeError: the prompt must be a str or a list of tokens",
+        "model.generate([259])": "ValueError: a token must be from 0 to 258",
+        "model.detokenize([-1])": "ValueError: a token must be from 0 to 258",
+        "model.generate('x', temperature=float('nan'))": "ValueError: temperature must be",
+        "model.generate('x', max_token=1)": "TypeError: there is no argument 'max_token'",
+        "model.chat('hello')": "TypeError: messages must be a list",
+        "model.chat([{'role': 'user'}])": "TypeError: message 0 must have a role and a content",
+        "llamawheel.Model(model.path, threads=0)": "ValueError: threads must be from 1",
+        "llamawheel.Model(model.path, context_size=2**40)": "ValueError: context_size must be from 2",
+        "llamawheel.Model(model.path, device='tpu')": "DeviceError: no device is usable: tpu: no installed backend",
+        "__import__('copy').copy(model)": "TypeError: a Model cannot be copied",
+    }
+    code = "model = llamawheel.Model(sys.argv[1]); answer([failure(eval, each, globals()) for each in sys.argv[2:]])"
+    for expected, error in zip(cases.values(), machine.script(code, tiny, *cases), strict=True):
+        assert error.startswith(expected)
+
+
+def test_chat_without_a_template_says_so(machine, tmp_path):
+    model = tiny_model.write(tmp_path / "base.gguf", chat_template=None)
+    code = "answer(failure(llamawheel.Model(sys.argv[1]).chat, [{'role': 'user', 'content': 'hi'}]))"
+    assert "has no chat template" in machine.script(code, model)
+
+
+def test_one_very_long_word_does_not_overflow_the_stack(machine, tmp_path):
+    model = tiny_model.write(tmp_path / "regex.gguf", splitter="deepseek-coder")
+    code = "model = llamawheel.Model(sys.argv[1]); answer([len(model.tokenize(each * 300_000)) for each in 'x !'])"
+    assert machine.script(code, model) == [300_000] * 3
+
+
+def test_the_command_line_explains_bad_input_without_a_traceback(machine, tiny):
+    for arguments, status, cause in (
+        (["missing.gguf", "x"], 2, "does not exist"),
+        ([tiny, "x" * 300], 2, "300 tokens"),
+        ([tiny, "x", "-n", "-4"], 2, "max_tokens must be"),
+        ([tiny, "x", "--device", "cuda"], 1, "no device is usable"),
+    ):
+        done = machine.cli("run", *arguments, status=status)
+        assert done.stdout == ""
+        assert done.stderr.startswith("error: ")
+        assert cause in done.stderr

@@ -1,0 +1,174 @@
+"""The real wheels, and the ways to build and install them."""
+
+import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+import zipfile
+
+import pytest
+
+from llamawheel import manifest as runtime_manifest
+from llamawheel.native import SIGNATURES
+from llamawheel.report import plain
+from llamawheel_build import elf, host, layout, pipeline, process, recipe_model, schema, toolchain, wheelfile
+from llamawheel_build.progress import Reporter
+from support.machine import DAYS, MORE_DAYS, Machine, install, pip
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout.strip()
+
+
+def builder(*arguments):
+    return run(sys.executable, "-m", "llamawheel_build", *arguments, env=os.environ | process.python_path())
+
+
+def work_folder(recipe, **settings):
+    machine = host.detect()
+    plan = pipeline.resolve(pipeline.Request(recipe=recipe, settings=settings), machine)
+    key = toolchain.prepare(plan, machine, Reporter()).key
+    return plan, machine.cache / "work" / f"{plan.package}-{plan.settings_key}-{key}"
+
+
+@pytest.fixture(scope="module")
+def core(tmp_path_factory, wheelhouse, variants):
+    """Built again, with nothing changed."""
+    return builder("build", "cpu", "-o", f"cpu_variants={variants}", "--out", tmp_path_factory.mktemp("again"))
+
+
+def test_each_wheel_is_for_every_python_and_manylinux_2_28_and_verifies(wheelhouse):
+    wheels = sorted(wheelhouse.glob("*.whl"))
+    assert len(wheels) >= 3
+    assert all(wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl") for wheel in wheels)
+    assert builder("verify", *wheels).count(": ok") == len(wheels)
+
+
+def test_no_two_wheels_own_one_file(wheelhouse):
+    names = []
+    for wheel in wheelhouse.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            names += [name for name in archive.namelist() if not name.endswith("/")]
+    assert len(names) == len(set(names)) > 40
+
+
+def test_the_core_needs_no_openmp_and_the_shim_is_what_python_expects(machine):
+    binaries = {path.name: elf.read_binary(path) for path in (machine.site / "llamawheel" / "lib").iterdir()}
+    assert not [name for binary in binaries.values() for name in binary.needed if "omp" in name]
+    assert binaries["libllamawheel-shim.so"].exports == set(SIGNATURES)
+
+
+def test_the_runtime_reads_the_manifests_that_the_builder_writes(equipped, wheelhouse):
+    assert {each.name for each in dataclasses.fields(recipe_model.Runtime)} == set(runtime_manifest.Facts._fields)
+    for package in ("llamawheel", "llamawheel_rpc", "llamawheel_tools"):
+        written = wheelfile.read_manifest(next(wheelhouse.glob(f"{package}-*.whl")))
+        read = runtime_manifest.read(str(equipped.site / package))
+        assert (read.kind, read.build_id) == (written.kind, written.build_id)
+        assert schema.plain(plain(read.facts)) == schema.plain(written.runtime)
+        assert plain(read.files) == schema.plain(written.files)
+        assert [(a.file, a.variant, a.needs) for a in read.artifacts] == [
+            (a.file, a.variant, a.needs) for a in written.artifacts
+        ]
+
+
+def test_a_rebuild_with_nothing_changed_compiles_nothing(core, variants):
+    _, work = work_folder("cpu", cpu_variants=variants)
+    builder("build", "cpu", "-o", f"cpu_variants={variants}", "--out", os.path.dirname(core))
+    assert "no work to do" in (work / "build.log").read_text()
+
+
+def test_building_rpc_compiles_neither_libllama_nor_a_cpu_variant(tmp_path):
+    builder("build", "rpc", "--out", tmp_path)
+    objects = [str(path) for path in (work_folder("rpc")[1] / "build").rglob("*.o")]
+    assert any("ggml-rpc.cpp" in name for name in objects)
+    assert not [name for name in objects if "llama.dir" in name or "ggml-cpu" in name]
+
+
+def test_each_variant_is_compiled_for_just_the_features_that_its_manifest_asks_for(core, variants):
+    plan, work = work_folder("cpu", cpu_variants=variants)
+    commands = json.loads((work / "build" / "compile_commands.json").read_text())
+    for artifact in (each for each in plan.artifacts if each.variant):
+        (command,) = (
+            each["command"]
+            for each in commands
+            if f"/{artifact.target}.dir/" in each["output"] and each["file"].endswith("/ggml-cpu.c")
+        )
+        flags = {word[2:].replace(".", "").replace("-", "") for word in command.split() if word.startswith("-m")}
+        assert flags == {feature.replace("_", "") for feature in artifact.needs}
+
+
+@pytest.mark.parametrize("order", [("rpc", "tools"), ("tools", "rpc")])
+def test_wheels_install_in_either_order_and_one_can_be_removed(tmp_path, wheelhouse, tiny, order):
+    template = install(tmp_path / "template", wheelhouse, f"llamawheel[{order[0]}]")
+    pip(template / "bin" / "python", "install", "--no-index", "--find-links", wheelhouse, f"llamawheel[{order[1]}]")
+    pip(template / "bin" / "python", "uninstall", "--yes", f"llamawheel-{order[0]}")
+    machine = Machine(tmp_path, template)
+    report = machine.doctor()
+    assert {each["distribution"]: each["problem"] for each in report["wheels"]} == {
+        "llamawheel": None,
+        f"llamawheel-{order[1]}": None,
+    }
+    if order[1] == "tools":
+        assert "tg1" in machine.cli("bench", "-m", tiny, "-p", "0", "-n", "1", "-r", "1").stdout
+    else:
+        assert report["backends"]["rpc"]["status"] == "ok"
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.13"])
+def test_the_same_wheel_runs_on_other_pythons(tmp_path, wheelhouse, smol, version):
+    managed = [
+        *map(str, sorted(layout.ROOT.home().glob(f".pyenv/versions/{version}.*/bin/python"))),
+        f"python{version}",
+    ]
+    python = next(filter(None, map(shutil.which, managed)), None) or pytest.skip(f"python{version} is missing")
+    run(python, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip(tmp_path / "venv" / "bin" / "python", "install", "--no-index", "--find-links", wheelhouse, "llamawheel")
+    command = [tmp_path / "venv" / "bin" / "llamawheel", "run", smol, DAYS, "-n", "6", "--temperature", "0"]
+    assert run(*command, env={"LLAMAWHEEL_CACHE_DIR": str(tmp_path)}) == MORE_DAYS.strip()
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The checkout as it is now, committed, under a path with a space and an accent."""
+    if not shutil.which("git"):
+        pytest.skip("git is missing")
+    folder = tmp_path_factory.mktemp("git") / "a b é"
+    for name in ("build_backend", "native", "recipes", "runtime", "vendor", "wheels"):
+        shutil.copytree(layout.ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(layout.ROOT / name, folder)
+    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Test"]):
+        run("git", *words, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_builder_installed_elsewhere_builds_the_same_core(tmp_path, repository, core, variants, origin):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    if origin == "wheel":
+        run(*uv, "build", "--wheel", "--out-dir", tmp_path, repository)
+    venv.create(tmp_path / "venv", symlinks=True)
+    source = next(tmp_path.glob("*.whl"), f"git+{repository.as_uri()}")
+    run(*uv, "pip", "install", "--python", tmp_path / "venv" / "bin" / "python", source)
+    program = tmp_path / "venv" / "bin" / "llamawheel-build"
+    built = tmp_path / run(program, "build", "cpu", "-o", f"cpu_variants={variants}", cwd=tmp_path)
+    with open(core, "rb") as expected:
+        assert built.read_bytes() == expected.read()
+
+
+def test_pip_installs_the_core_from_its_folder(tmp_path, repository, variants, core):
+    venv.create(tmp_path / "venv", symlinks=True)
+    pip(
+        tmp_path / "venv" / "bin" / "python",
+        "install",
+        f"--config-settings=cpu_variants={variants}",
+        repository / "wheels" / "cpu",
+    )
+    assert "CPU" in run(
+        tmp_path / "venv" / "bin" / "llamawheel", "devices", env={"LLAMAWHEEL_CACHE_DIR": str(tmp_path)}
+    )

@@ -1,0 +1,174 @@
+"""A user's machine, as far as llamawheel can tell: a clean environment, a home, and /proc, /sys and /dev."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+import venv
+from pathlib import Path
+
+PCI_VENDORS = {"nvidia": "0x10de", "amd": "0x1002", "intel": "0x8086"}
+DAYS = "Monday, Tuesday, Wednesday,"
+MORE_DAYS = " Thursday, Friday, Saturday,"
+
+_PRELUDE = """
+import json, os, sys, warnings
+import llamawheel
+def answer(value): print("ANSWER", json.dumps(value), flush=True)
+caught = []
+warnings.simplefilter("always")
+warnings.showwarning = lambda message, category, *rest: caught.append(f"{category.__name__}: {message}")
+def failure(call, *arguments, **options):
+    try: call(*arguments, **options)
+    except Exception as error: return f"{type(error).__name__}: {error}"
+"""
+
+
+def pip(python, *arguments):
+    command = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check", "--quiet", *arguments]
+    subprocess.run(command, check=True)
+
+
+def install(prefix, wheelhouse, *requirements):
+    venv.create(prefix, symlinks=True)
+    pip(prefix / "bin" / "python", "install", "--no-index", "--find-links", wheelhouse, *requirements)
+    return prefix
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def listeners(port):
+    """The local addresses that listen on `port`, as the kernel spells them."""
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+    rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
+    return [row[1].partition(":")[0] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+
+
+def rewrite(path, content):
+    """Environments share their files through hard links, so a change needs a new file."""
+    path.unlink()
+    path.write_bytes(content)
+    path.chmod(0o755)
+
+
+class Machine:
+    def __init__(self, folder, template):
+        self.folder, self.prefix, self.root = folder, folder / "venv", folder / "root"
+        shutil.copytree(template, self.prefix, symlinks=True, copy_function=os.link)
+        self.python = self.prefix / "bin" / "python"
+        self.site = next(self.prefix.glob("lib/*/site-packages"))
+        self.cache, self.cwd = folder / "home" / ".cache" / "llamawheel", folder / "cwd"
+        for each in (self.root, self.cwd, folder / "tmp"):
+            each.mkdir()
+        self.env = {
+            "HOME": str(folder / "home"),
+            "TMPDIR": str(folder / "tmp"),
+            "LLAMAWHEEL_SYSTEM_ROOT": str(self.root),
+            "TEST_OPENINGS": str(folder / "openings"),
+            # A busy test machine must not look like a hung driver.
+            "LLAMAWHEEL_PROBE_TIMEOUT": "60",
+        }
+        self.wrapper = []
+
+    def run(self, *arguments, status=0, stdin=None, **env):
+        done = subprocess.run(
+            [*self.wrapper, self.python, *arguments],
+            env=self.env | env,
+            cwd=self.cwd,
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=300,
+        )
+        assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+        return done
+
+    def cli(self, *arguments, **options):
+        return self.run("-m", "llamawheel", *arguments, **options)
+
+    def script(self, code, *arguments, **options):
+        """The value that `code` gives to answer(). Warnings collect in `caught`, and failure() catches an error."""
+        done = self.run("-c", _PRELUDE + textwrap.dedent(code), *arguments, **options)
+        (line,) = (line for line in done.stdout.splitlines() if line.startswith("ANSWER "))
+        return json.loads(line.removeprefix("ANSWER "))
+
+    def load(self, arguments="", **env):
+        """The report of load(), with its backends by name and its warnings."""
+        code = f"answer(llamawheel.load({arguments}).report.to_json() | {{'warnings': caught}})"
+        return _by_name(self.script(code, **env))
+
+    def doctor(self, *arguments, **options):
+        return _by_name(json.loads(self.cli("doctor", "--json", *arguments, **options).stdout))
+
+    @contextlib.contextmanager
+    def started(self, *arguments, **env):
+        with (self.folder / "background.log").open("ab") as log:
+            command = [self.python, *map(str, arguments)]
+            child = subprocess.Popen(
+                command, env=self.env | env, cwd=self.cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            yield child
+        finally:
+            child.kill()
+            child.wait()
+
+    @contextlib.contextmanager
+    def serving(self, tool, *arguments, **env):
+        port = free_port()
+        with self.started("-m", "llamawheel", tool, "--port", port, *arguments, **env) as child:
+            eventually(lambda: listeners(port) or child.poll() is not None)
+            assert child.poll() is None, (self.folder / "background.log").read_text()
+            yield child, port
+
+    def openings(self):
+        """The processes that have opened the stand-in driver."""
+        path = self.folder / "openings"
+        return [int(line) for line in path.read_text().split()] if path.exists() else []
+
+    def write(self, path, text):
+        file = self.root / path.lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        return file
+
+    def plug_in(self, vendor, bus_id="0000:01:00.0"):
+        self.write(f"/sys/bus/pci/devices/{bus_id}/vendor", PCI_VENDORS[vendor])
+        self.write(f"/sys/bus/pci/devices/{bus_id}/class", "0x030000")
+
+    def edit_manifest(self, package, **changes):
+        path = self.site / package / "manifest.json"
+        rewrite(path, json.dumps(json.loads(path.read_text()) | changes).encode())
+
+    def without_root_powers(self):
+        """Root may open any file, unless its capabilities are dropped."""
+        if os.geteuid() == 0:
+            drop = "import ctypes, os, sys\nfor each in (1, 2): assert ctypes.CDLL(None).prctl(24, each, 0, 0, 0) == 0"
+            self.wrapper = [sys.executable, "-c", f"{drop}\nos.execv(sys.argv[1], sys.argv[1:])"]
+
+
+def _by_name(report):
+    return report | {"backends": {each["name"]: each for each in report["backends"]}}

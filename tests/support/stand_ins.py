@@ -1,0 +1,81 @@
+"""Compiles the stand-in driver and backends, and installs them as a backend wheel would be."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from llamawheel_build import host, layout, pipeline, source, toolchain, upstream
+from llamawheel_build.progress import Reporter
+
+SOURCES = Path(__file__).parent.parent / "e2e" / "stand_ins"
+DRIVER = "libstand-in-driver.so.1"
+VENDOR_LIBRARY = "libstand-in-blas.so.13"
+CARD = "NVIDIA Stand-in,gpu,0000:01:00.0,1000000"
+
+_FACTS = {
+    "cuda": {"vendors": ["nvidia"], "driver_api": "cuda", "driver_minimum": "13.0", "architectures": ["sm_90"]},
+    "vulkan": {"vendors": ["nvidia", "amd", "intel"], "portable": True},
+}
+
+
+class StandIns:
+    def __init__(self, folder, core_libraries):
+        machine = host.detect()
+        self._compilers = toolchain.prepare(
+            pipeline.resolve(pipeline.Request(recipe="rpc"), machine), machine, Reporter()
+        )
+        self.headers = source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), machine, Reporter()).folder / "ggml"
+        self.folder = folder
+        self.driver = self.compile(DRIVER, SOURCES / "driver.c", "-w")
+        (folder / "vendor.c").write_text("int vendor_function(void) { return 0; }")
+        self.vendor_library = self.compile(VENDOR_LIBRARY, folder / "vendor.c")
+        self._linked = [self.driver, *(core_libraries / f"lib{name}-lw.so" for name in ("ggml-base", "ggml"))]
+
+    def compile(self, soname, file, *flags):
+        output = self.folder / soname
+        if not output.exists():
+            compiler = self._compilers.cxx_compiler if file.suffix == ".cpp" else self._compilers.c_compiler
+            command = [compiler, f"-specs={self._compilers.link_specs}", "-shared", "-fPIC", f"-Wl,-soname,{soname}"]
+            subprocess.run([*command, file, *flags, "-o", output], check=True)
+        return output
+
+    def toolchain_library(self, name):
+        return self._compilers.prefix / "lib" / name
+
+    def install_driver(self, machine, folder="driver"):
+        target = machine.folder / folder
+        target.mkdir(parents=True, exist_ok=True)
+        machine.env["LD_LIBRARY_PATH"] = str(target)
+        return Path(shutil.copy(self.driver, target))
+
+    def install(self, machine, name="cuda", cards=CARD, *, driver=True, vendor_library=False, **facts):
+        """Returns the path of the module."""
+        flags = [f'-DNAME="{name.upper()}"', f"-I{self.headers}/include", f"-I{self.headers}/src", *self._linked]
+        if vendor_library:
+            flags += ["-DNEEDS_VENDOR_LIBRARY", self.vendor_library]
+        built = self.compile(f"lib{name}{vendor_library:d}.so", SOURCES / "backend.cpp", *flags)
+
+        package = machine.site / f"llamawheel_{name}"
+        (package / "lib").mkdir(parents=True)
+        file = f"lib/libggml-{name}.so"
+        content = Path(shutil.copy(built, package / file)).read_bytes()
+        manifest = json.loads((machine.site / "llamawheel" / "manifest.json").read_text()) | {
+            "kind": "backend",
+            "recipe": name,
+            "distribution": f"llamawheel-{name}",
+            "artifacts": [{"target": f"ggml-{name}", "role": "module", "file": file}],
+            "files": {file: {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}},
+            "runtime": {"backend": name, "driver": DRIVER, "variables": ["STAND_IN_*"], **_FACTS[name], **facts},
+            "catalog": {},
+        }
+        (package / "manifest.json").write_text(json.dumps(manifest))
+        info = machine.site / f"llamawheel_{name}-{manifest['version']}.dist-info"
+        info.mkdir()
+        (info / "entry_points.txt").write_text(f"[llamawheel.backends]\n{name} = llamawheel_{name}\n")
+
+        machine.env[f"STAND_IN_{name.upper()}"] = cards
+        if driver:
+            self.install_driver(machine)
+        return package / file
