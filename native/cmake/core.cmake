@@ -11,7 +11,8 @@ target_compile_options(llamawheel-jinja PRIVATE "$<$<CONFIG:Release>:-Os>")
 target_link_libraries(llamawheel-jinja PRIVATE ggml-base)
 
 add_library(llamawheel-shim SHARED
-    shim/chat.cpp shim/devices.cpp shim/guard.cpp shim/inference.cpp shim/model.cpp shim/vocabulary.cpp)
+    shim/chat.cpp shim/devices.cpp shim/guard.cpp shim/inference.cpp shim/model.cpp shim/stack.cpp
+    shim/vocabulary.cpp)
 target_link_libraries(llamawheel-shim PRIVATE llamawheel-jinja llama)
 llamawheel_consume(llamawheel-shim ${LLAMAWHEEL_CORE_LIBRARIES})
 llamawheel_export(llamawheel-shim lw_*)

@@ -1,4 +1,5 @@
 #include "model.h"
+#include "stack.h"
 
 namespace {
 
@@ -28,9 +29,14 @@ const llama_vocab *checked(const llama_vocab *vocabulary) {
 
 std::vector<llama_token> lw::tokenize(const llama_vocab *vocabulary, std::string_view text, bool add_special,
                                       bool parse_special) {
-    return sized<llama_token>(text.size() / 2 + 8, [&](llama_token *out, int32_t room) {
-        return llama_tokenize(checked(vocabulary), text.data(), text.size(), out, room, add_special, parse_special);
+    // Many tokenizers split by std::regex, which recurses for each character of a word.
+    std::vector<llama_token> tokens;
+    with_stack((size_t{1} << 20) + text.size() * 2048, [&] {
+        tokens = sized<llama_token>(text.size() + 8, [&](llama_token *out, int32_t room) {
+            return llama_tokenize(checked(vocabulary), text.data(), text.size(), out, room, add_special, parse_special);
+        });
     });
+    return tokens;
 }
 
 int32_t lw_tokenize(lw_model *model, const char *text, int32_t length, bool add_special, bool parse_special) {

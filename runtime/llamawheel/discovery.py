@@ -105,8 +105,6 @@ class _Trials:
     def cancel(self) -> None:
         for trial in self._started:
             trial.cancel()
-        for trial in self._started:  # Python may be about to exit, and would leave the driver's children behind
-            trial.result(0.2)
 
     def local(self, candidate: Candidate, key: object) -> Backend | Callable[[], Backend]:
         timeout = self._settings.timeout

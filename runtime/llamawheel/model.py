@@ -18,7 +18,7 @@ from .sampling import Options, whole
 from .settings import Names
 
 DEFAULT_CONTEXT_LIMIT = 4096
-TEXT_LIMIT = 16 << 20
+TEXT_LIMIT = 4 << 20
 # No token is longer, so a text past this many bytes for each place in the context is refused unread.
 _LONGEST_TOKEN = 256
 

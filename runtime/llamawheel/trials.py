@@ -1,5 +1,7 @@
 """Probes backends and RPC servers side by side. Imported only when the store has no answer."""
 
+import atexit
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -8,6 +10,9 @@ from . import checks, probe, verdict
 from .checks import Candidate
 from .report import Backend
 from .settings import Settings
+
+_running: set["Trial"] = set()
+os.register_at_fork(after_in_child=_running.clear)
 
 
 class Trial:
@@ -25,18 +30,26 @@ class Trial:
         self._record = record
         self._cancelled = threading.Event()
         self._result: Backend | None = None
-        self._thread = threading.Thread(target=self._run, name="llamawheel-probe", daemon=True)
-        self._thread.start()
+        self._ended = threading.Event()  # Thread.join() loses track of a thread if it is interrupted
+        _running.add(self)
+        threading.Thread(target=self._run, name="llamawheel-probe", daemon=True).start()
 
     def result(self, seconds: float | None = None) -> Backend | None:
         """None if it is still running after `seconds`."""
-        self._thread.join(seconds)
+        self._ended.wait(seconds)
         return self._result
 
     def cancel(self) -> None:
         self._cancelled.set()
 
     def _run(self) -> None:
+        try:
+            self._result = self._judge()
+        finally:
+            _running.discard(self)
+            self._ended.set()
+
+    def _judge(self) -> Backend:
         timed_out = False
         deadline = time.monotonic() + self._settings.timeout
         try:
@@ -49,7 +62,7 @@ class Trial:
             backend = checks.outcome(self._candidate.wheel, "failed", f"its probe's report is garbled ({error!r})")
         if self._record and not self._cancelled.is_set():
             self._record(backend, timed_out)
-        self._result = backend
+        return backend
 
     def _greet(self, server: str) -> verdict.Problem | None:
         from . import remote
@@ -69,3 +82,12 @@ class Trial:
                 return verdict.judge(self._candidate, outcome, timeout, skipped), outcome.status is None
             skipped[index] = verdict.death(outcome, timeout)
             arguments += ["--skip", str(index)]
+
+
+@atexit.register
+def _cancel_all() -> None:
+    """The kernel would end a probe with this process, but not the children that its driver has started."""
+    for trial in list(_running):
+        trial.cancel()
+    for trial in list(_running):
+        trial.result(0.2)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.machine import DAYS, MORE_DAYS, rewrite
+from support.machine import LETTERS, MORE_LETTERS, rewrite
 from support.stand_ins import SOURCES
 
 GENERATE = """
@@ -24,16 +24,16 @@ def test_an_old_cpu_generates_text_with_the_best_variant_that_it_can_run(machine
     qemu = shutil.which("qemu-x86_64") or pytest.skip("qemu-x86_64 is missing: install qemu-user")
     machine.load()  # whatever this leaves in the cache is about another CPU
     machine.wrapper = [qemu, "-cpu", cpu]
-    assert machine.script(GENERATE, smol, DAYS) == [variant, " Thursday,", []]
+    assert machine.script(GENERATE, smol, LETTERS) == [variant, " F,", []]
 
 
 def test_a_truncated_variant_is_named_and_the_next_best_is_used(equipped, smol):
     best = equipped.load()["selected"]["variant"]
     module = equipped.site / "llamawheel" / "lib" / f"libggml-cpu-{best}.so"
     rewrite(module, module.read_bytes()[:100_000])
-    variant, text, (warning,) = equipped.script(GENERATE, smol, DAYS)
+    variant, text, (warning,) = equipped.script(GENERATE, smol, LETTERS)
     assert variant not in (best, "x64")
-    assert text == " Thursday,"
+    assert text == " F,"
     assert f"{module} is damaged" in warning
     assert f"{module} is damaged" in equipped.cli("bench", "-m", smol, "-p", "0", "-n", "1", "-r", "1").stderr
 
@@ -66,8 +66,17 @@ def test_a_file_named_like_a_backend_in_the_working_directory_is_never_opened(eq
     assert mark.exists()
 
 
-@pytest.mark.parametrize("runtime", [[], ["-static-libstdc++"]], ids=["shared C++", "static C++"])
-@pytest.mark.parametrize("first", ["theirs", "ours"])
+# A library that exports its static C++ runtime breaks itself when it comes after any user of the shared one.
+@pytest.mark.parametrize(
+    ("runtime", "first"),
+    [
+        ([], "theirs"),
+        ([], "ours"),
+        (["-static-libstdc++"], "theirs"),
+        (["-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"], "theirs"),
+        (["-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"], "ours"),
+    ],
+)
 def test_another_ggml_openmp_and_cxx_runtime_in_the_process(machine, stand_ins, smol, runtime, first):
     openmp = stand_ins.toolchain_library("libgomp.so.1")
     neighbour = stand_ins.compile(f"libneighbour{len(runtime)}.so", SOURCES / "neighbour.cpp", "-fopenmp", *runtime)
@@ -83,7 +92,7 @@ def test_another_ggml_openmp_and_cxx_runtime_in_the_process(machine, stand_ins, 
         {"theirs": theirs, "ours": ours}[sys.argv[3]]()
         answer([theirs(), ours(), theirs()])
     """
-    assert machine.script(code, smol, DAYS, first, neighbour, openmp) == [4950, MORE_DAYS, 4950]
+    assert machine.script(code, smol, LETTERS, first, neighbour, openmp) == [4950, MORE_LETTERS, 4950]
 
 
 def test_other_bindings_find_the_public_names(machine):

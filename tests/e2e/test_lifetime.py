@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.machine import DAYS, MORE_DAYS
+from support.machine import LETTERS, MORE_LETTERS
 
 
 def test_ctrl_c_stops_a_batch_half_way_and_leaves_the_model_usable(machine, smol):
@@ -23,7 +23,7 @@ def test_ctrl_c_stops_a_batch_half_way_and_leaves_the_model_usable(machine, smol
             model._shim.raw.lw_evaluate = evaluate
             answer([statuses == [native.INTERRUPTED], model.generate(sys.argv[2], max_tokens=6, temperature=0)])
     """
-    assert machine.script(code, smol, DAYS) == [True, MORE_DAYS]
+    assert machine.script(code, smol, LETTERS) == [True, MORE_LETTERS]
 
 
 def test_every_call_after_close_raises(machine, tiny):
@@ -107,20 +107,25 @@ def test_200_cycles_leave_memory_threads_and_descriptors_flat(machine, stand_ins
     stand_ins.install(machine)
     code = """
         import ctypes, time
+        libc = ctypes.CDLL(None)
+        libc.mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("fields", ctypes.c_int * 10)]})
         def cycle():
             with llamawheel.Model(sys.argv[1], device=sys.argv[2], threads=2) as model:
                 model.generate("hello", max_tokens=2)
         def usage():
             time.sleep(0.1)  # for the last helper thread to end
-            ctypes.CDLL(None).malloc_trim(0)
+            libc.malloc_trim(0)
             resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            return [resident, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))]
+            heap = libc.mallinfo().fields
+            return [heap[4] + heap[7], resident, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))]
         for _ in range(20): cycle()
         before = usage()
         for _ in range(200): cycle()
         answer([before, usage()])
     """
     before, after = machine.script(code, tiny, device)
-    print(before, after)
-    assert after[1:] == before[1:]
-    assert after[0] - before[0] < 200 * 5000
+    print(f"allocated bytes, resident bytes, threads, descriptors: {before} before, {after} after")
+    assert after[2:] == before[2:]
+    assert after[0] - before[0] < 200 * 2000
+    # What malloc keeps back swings by a few megabytes. One cycle's weights are 5.5 MB.
+    assert after[1] - before[1] < 200 * 60_000

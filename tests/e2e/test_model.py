@@ -5,12 +5,12 @@ import json
 import pytest
 
 from support import tiny_model
-from support.machine import DAYS, MORE_DAYS
+from support.machine import LETTERS, MORE_LETTERS
 
 
 def test_run_prints_the_text_and_nothing_else(machine, smol):
-    done = machine.cli("run", smol, DAYS, "-n", "6", "--temperature", "0")
-    assert (done.stdout, done.stderr) == (MORE_DAYS + "\n", "")
+    done = machine.cli("run", smol, LETTERS, "-n", "6", "--temperature", "0")
+    assert (done.stdout, done.stderr) == (MORE_LETTERS + "\n", "")
 
 
 def test_generate_stream_and_stop_strings(machine, smol):
@@ -21,17 +21,17 @@ def test_generate_stream_and_stop_strings(machine, smol):
         answer([
             model.generate(prompt, **exact),
             list(model.stream(prompt, **exact)),
-            list(model.stream(prompt, stop=["never", "day, Sat"], **exact)),
+            list(model.stream(prompt, stop=["never", "G, H"], **exact)),
             model.generate(model.tokenize(prompt), **exact),
             model.generate(prompt, max_tokens=0),
         ])
         """,
         smol,
-        DAYS,
+        LETTERS,
     )
-    assert whole == by_tokens == "".join(pieces) == MORE_DAYS
+    assert whole == by_tokens == "".join(pieces) == MORE_LETTERS
     assert len(pieces) == 6
-    assert "".join(stopped) == " Thursday, Fri"
+    assert "".join(stopped) == " F, "
     assert none == ""
 
 
@@ -150,10 +150,10 @@ def test_generation_stops_at_the_end_of_the_context(machine, tiny):
 def test_two_streams_of_one_model_can_take_turns(machine, smol):
     code = """
         model = llamawheel.Model(sys.argv[1])
-        streams = [model.stream(each, max_tokens=6, temperature=0) for each in (sys.argv[2], "A, B, C, D, E,")]
+        streams = [model.stream(each, max_tokens=6, temperature=0) for each in (sys.argv[2], "1, 2, 3, 4,")]
         answer(["".join(each) for each in zip(*zip(*streams))])
     """
-    assert machine.script(code, smol, DAYS) == [MORE_DAYS, " F, G, H,"]
+    assert machine.script(code, smol, LETTERS) == [MORE_LETTERS, " 5, 6,"]
 
 
 def test_upstreams_log_goes_to_logging_and_not_to_stderr(machine, tiny):

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from llamawheel import remote
-from support.machine import DAYS, MORE_DAYS, free_port
+from support.machine import LETTERS, MORE_LETTERS, free_port
 
 
 @contextlib.contextmanager
@@ -65,9 +65,9 @@ def test_a_model_split_over_two_servers_gives_the_cpus_text(equipped, servers, s
         on_cpu = llamawheel.Model(sys.argv[1], device="cpu").generate(sys.argv[2], **exact)
         answer([text, on_cpu, [each.server for each in model.devices], buffers, meanwhile])
     """
-    text, on_cpu, used, buffers, meanwhile = equipped.script(code, smol, DAYS, *servers)
+    text, on_cpu, used, buffers, meanwhile = equipped.script(code, smol, LETTERS, *servers)
     assert text == on_cpu
-    assert text.startswith(MORE_DAYS)
+    assert text.startswith(MORE_LETTERS)
     assert used == servers
     for server in servers:
         (line,) = (line for line in buffers if server in line)

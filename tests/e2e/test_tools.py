@@ -8,7 +8,7 @@ import urllib.request
 import openai
 import pytest
 
-from support.machine import DAYS, MORE_DAYS, eventually, listeners
+from support.machine import LETTERS, MORE_LETTERS, eventually, listeners
 from support.stand_ins import CARD
 
 LOOPBACK = "0100007F"
@@ -61,8 +61,8 @@ def test_cli_answers(equipped, smol):
 def test_quantize_and_perplexity(equipped, smol):
     equipped.cli("quantize", "--allow-requantize", smol, "small.gguf", "Q4_0")
     assert (equipped.cwd / "small.gguf").stat().st_size < smol.stat().st_size * 0.7
-    (equipped.cwd / "days.txt").write_text((DAYS + MORE_DAYS + " Sunday, ") * 10)
-    done = equipped.cli("perplexity", "-m", "small.gguf", "-f", "days.txt", "-c", "64", "-b", "64")
+    (equipped.cwd / "letters.txt").write_text(f"{LETTERS}{MORE_LETTERS} " * 12)
+    done = equipped.cli("perplexity", "-m", "small.gguf", "-f", "letters.txt", "-c", "64", "-b", "64")
     assert 1 <= float((done.stdout + done.stderr).partition("PPL = ")[2].split()[0]) < 2
 
 

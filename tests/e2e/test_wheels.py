@@ -16,7 +16,7 @@ from llamawheel.native import SIGNATURES
 from llamawheel.report import plain
 from llamawheel_build import elf, host, layout, pipeline, process, recipe_model, schema, toolchain, wheelfile
 from llamawheel_build.progress import Reporter
-from support.machine import DAYS, MORE_DAYS, Machine, install, pip
+from support.machine import LETTERS, MORE_LETTERS, Machine, install, pip
 
 
 def run(*command, **options):
@@ -128,8 +128,8 @@ def test_the_same_wheel_runs_on_other_pythons(tmp_path, wheelhouse, smol, versio
     python = next(filter(None, map(shutil.which, managed)), None) or pytest.skip(f"python{version} is missing")
     run(python, "-m", "venv", "--without-pip", tmp_path / "venv")
     pip(tmp_path / "venv" / "bin" / "python", "install", "--no-index", "--find-links", wheelhouse, "llamawheel")
-    command = [tmp_path / "venv" / "bin" / "llamawheel", "run", smol, DAYS, "-n", "6", "--temperature", "0"]
-    assert run(*command, env={"LLAMAWHEEL_CACHE_DIR": str(tmp_path)}) == MORE_DAYS.strip()
+    command = [tmp_path / "venv" / "bin" / "llamawheel", "run", smol, LETTERS, "-n", "6", "--temperature", "0"]
+    assert run(*command, env={"LLAMAWHEEL_CACHE_DIR": str(tmp_path)}) == MORE_LETTERS.strip()
 
 
 @pytest.fixture(scope="module")

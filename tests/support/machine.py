@@ -13,8 +13,9 @@ import venv
 from pathlib import Path
 
 PCI_VENDORS = {"nvidia": "0x10de", "amd": "0x1002", "intel": "0x8086"}
-DAYS = "Monday, Tuesday, Wednesday,"
-MORE_DAYS = " Thursday, Friday, Saturday,"
+# SmolLM2 is sure of these six tokens, so rounding that differs between CPUs does not change them.
+LETTERS = "A, B, C, D, E,"
+MORE_LETTERS = " F, G, H,"
 
 _PRELUDE = """
 import json, os, sys, warnings
@@ -103,7 +104,7 @@ class Machine:
             errors="replace",
             timeout=300,
         )
-        assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+        assert done.returncode == status, f"status {done.returncode}\n" + done.stdout[-2000:] + done.stderr[-4000:]
         return done
 
     def cli(self, *arguments, **options):
