@@ -49,6 +49,10 @@ def test_each_wheel_is_for_every_python_and_manylinux_2_28_and_verifies(wheelhou
     assert builder("verify", *wheels).count(": ok") == len(wheels)
 
 
+def test_the_core_is_at_most_10_mb(wheelhouse):
+    assert next(wheelhouse.glob("llamawheel-*.whl")).stat().st_size <= 10_000_000
+
+
 def test_no_two_wheels_own_one_file(wheelhouse):
     names = []
     for wheel in wheelhouse.glob("*.whl"):

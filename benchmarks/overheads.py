@@ -1,0 +1,64 @@
+"""What discovery adds to a program's start, and what a rebuild costs when nothing has changed."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from llamawheel_build import process
+from rounds import environment, interleave, output, ratio, seconds
+from support.machine import Machine
+from support.stand_ins import StandIns
+
+_BASELINE = "import ctypes, json"
+_DEVICES = "import llamawheel; assert llamawheel.devices()[0].name == {!r}"
+_TIMEOUT = 3
+
+
+def discovery(wheelhouse: Path, folder: Path, rounds: int) -> None:
+    template = environment(
+        folder / "template", "--no-index", "--find-links", wheelhouse, "llamawheel[rpc]"
+    ).parent.parent
+    stand_ins = StandIns(folder, next(template.glob("lib/*/site-packages/llamawheel/lib")))
+    contenders = {}
+    for driver, best in (("no", "CPU"), ("slow", "CUDA0"), ("hang", "CPU")):
+        (folder / driver).mkdir()
+        machine = Machine(folder / driver, template)
+        if driver != "no":
+            stand_ins.install(machine)
+        # The real /proc and /sys, since reading them is part of the cost.
+        env = machine.env | {"STAND_IN_DRIVER": driver, "LLAMAWHEEL_SYSTEM_ROOT": ""}
+        env["LLAMAWHEEL_PROBE_TIMEOUT"] = str(_TIMEOUT)
+        contenders[driver] = partial(seconds, [machine.python, "-c", _DEVICES.format(best)], env)
+    first = {name: run() for name, run in contenders.items()}
+    contenders["baseline"] = partial(seconds, [template / "bin" / "python", "-c", _BASELINE], {})
+    times = interleave(contenders, rounds)
+
+    print(f"python -c '{_BASELINE}' takes {statistics.median(times['baseline']) * 1000:.0f} ms. devices(), with")
+    titles = {"no": "no GPU wheel", "slow": "a driver that takes 0.5 s", "hang": f"a hung driver, timeout {_TIMEOUT} s"}
+    for name, title in titles.items():
+        print(f"  {title:<28} first {first[name]:.2f} s, then {ratio(times[name], times['baseline'])}")
+
+
+def rebuild(folder: Path) -> None:
+    command = [sys.executable, "-m", "llamawheel_build", "build", "cpu", "--out", str(folder)]
+    env = os.environ | process.python_path()
+    output(command, env)
+    print(f"a rebuild of the full core takes {statistics.median(seconds(command, env) for _ in range(3)):.1f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheelhouse", type=Path, help="with the cpu and rpc wheels")
+    parser.add_argument("--rounds", type=int, default=40)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        discovery(args.wheelhouse, Path(folder), args.rounds)
+        rebuild(Path(folder, "wheelhouse"))
+
+
+if __name__ == "__main__":
+    main()
