@@ -29,6 +29,9 @@ add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,noexecstack)
 # Before glibc 2.34 these are libraries of their own, and upstream's modules do not name them.
 link_libraries(pthread ${CMAKE_DL_LIBS})
 
+# The linker would list the name files that isolation.cmake writes while linking, and so never be up to date.
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+
 # Upstream asks git for its version, and would be told about any repository above the cache.
 set(CMAKE_DISABLE_FIND_PACKAGE_Git ON)
 set(GIT_EXE OFF)
