@@ -18,6 +18,7 @@ class Hunk:
     line: int
     before: tuple[str, ...]
     after: tuple[str, ...]
+    ends_file: bool  # no context follows its last change
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +100,7 @@ def _read_hunk(name: str, header: re.Match[str], lines: list[str], at: int) -> t
     old_count, new_count = (int(count or 1) for count in header.group(2, 3))
     before: list[str] = []
     after: list[str] = []
+    ends_file = True
     while len(before) < old_count or len(after) < new_count or "".join(lines[at : at + 1]).startswith("\\"):
         # Editors strip the space from an empty line of context.
         mark = (lines[at][:1] or " ") if at < len(lines) else "?"
@@ -108,12 +110,14 @@ def _read_hunk(name: str, header: re.Match[str], lines: list[str], at: int) -> t
             before.append(lines[at][1:])
         if mark in " +":
             after.append(lines[at][1:])
+        if mark != "\\":
+            ends_file = mark != " "
         at += 1
     # A line added by hand would otherwise be dropped in silence. "-- " begins the signature of a mail.
     following = "".join(lines[at : at + 1]).rstrip()
     if following.startswith(("+", "-", " ")) and following not in ("--", "---") and not _is_file_header(lines, at):
         raise InputError(f"{name}:{at + 1}: the hunk is longer than its header says", hint=_RECOUNT)
-    return Hunk(max(int(header[1]) - bool(before), 0), tuple(before), tuple(after)), at
+    return Hunk(max(int(header[1]) - bool(before), 0), tuple(before), tuple(after), ends_file), at
 
 
 def _apply(name: str, change: Change, current: bytes | None) -> bytes | None:
@@ -132,8 +136,8 @@ def _apply(name: str, change: Change, current: bytes | None) -> bytes | None:
     shift = 0
     for hunk in change.hunks:
         old, new = (_find(lines, block, hunk.line + shift) for block in (hunk.before, hunk.after))
-        # A fork may have the change already. Where both texts are found, the longer one holds the other.
-        if new is not None and hunk.after and (old is None or _holds(new, hunk.after, old, hunk.before)):
+        # A fork may have the change already.
+        if new is not None and hunk.after and (old is None or _is_added(hunk, old, new, hunk.line + shift, lines)):
             start = new
         elif old is not None:
             start = old
@@ -144,8 +148,11 @@ def _apply(name: str, change: Change, current: bytes | None) -> bytes | None:
     return None if change.deletes else "".join(line + "\n" for line in lines).encode("utf-8", "surrogateescape")
 
 
-def _holds(start: int, block: tuple[str, ...], inner_start: int, inner: tuple[str, ...]) -> bool:
-    return len(block) > len(inner) and start <= inner_start and inner_start + len(inner) <= start + len(block)
+def _is_added(hunk: Hunk, old: int, new: int, expected: int, lines: list[str]) -> bool:
+    """Lines added at either end of a file leave the old text whole, so both texts are found afterwards."""
+    old_end = old + len(hunk.before)
+    encloses = len(hunk.after) > len(hunk.before) and new <= old and old_end <= new + len(hunk.after)
+    return encloses and (abs(new - expected) < abs(old - expected) or (hunk.ends_file and old_end < len(lines)))
 
 
 def _find(lines: list[str], block: tuple[str, ...], expected: int) -> int | None:
