@@ -54,7 +54,9 @@ def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: C
 
 
 def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan, int | None]:
-    recipe = read_toml(Path("pyproject.toml"), 1).get("tool", {}).get("llamawheel", {}).get("recipe")
+    recipe: object = read_toml(Path("pyproject.toml"), 1)
+    for key in ("tool", "llamawheel", "recipe"):
+        recipe = recipe.get(key) if isinstance(recipe, dict) else None
     if not isinstance(recipe, str):
         raise InputError("pyproject.toml: 'tool.llamawheel.recipe' must name a recipe")
     given = {key: [value] if isinstance(value, str) else value for key, value in (config_settings or {}).items()}

@@ -29,6 +29,6 @@ def build_id(tree: str, patches: Iterable[Patch], defines: Mapping[str, str], fl
         if _ABI_FILE.fullmatch(change.path)
     ]
     values = {name: defines[name] for name in ABI_NAMES if name in defines}
-    for text in (*flags, *(value for name, value in defines.items() if "_FLAGS" in name)):
+    for text in (" ".join(flags), *(value for name, value in defines.items() if "_FLAGS" in name)):
         values |= {name: value for name, value in re.findall(r"-D\s*(\w+)=(\S+)", text) if name in ABI_NAMES}
     return hashlib.sha256(json.dumps([LINKAGE, tree, changes, sorted(values.items())]).encode()).hexdigest()[:16]

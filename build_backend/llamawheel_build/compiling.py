@@ -27,6 +27,8 @@ _KILLED = re.compile(
     r"Killed signal terminated|terminated with signal 9|command: Killed|"
     r"\[code=137\]|exit code 137|^Killed$|memory exhausted|out of memory alloc"
 )
+# ccache turns a signal into status 255, and the compiler has had no time for a word.
+_KILLED_UNDER_CCACHE = re.compile(r"^FAILED: \[code=255\].*\n.*\n(?:\[\d+/|ninja: )", re.MULTILINE)
 
 
 def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: int) -> dict[str, str]:
@@ -113,7 +115,7 @@ def explain(recipe: str, status: int, lines: list[str], log: Path, jobs: int) ->
     where = f"the whole log is {log}"
     if any("No space left on device" in line or "Disk quota exceeded" in line for line in lines):
         return CompileError(f"{recipe}: the disk is full; {where}", hint="free some space; a rerun resumes")
-    if status in (-9, 137) or any(_KILLED.search(line) for line in lines):
+    if status in (-9, 137) or any(map(_KILLED.search, lines)) or _KILLED_UNDER_CCACHE.search("\n".join(lines)):
         fewer = f"with --jobs {jobs // 2}" if jobs > 1 else "with more memory, since --jobs is 1 already"
         return CompileError(
             f"{recipe}: a compiler was killed, most likely for lack of memory; {where}",

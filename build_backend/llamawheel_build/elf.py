@@ -35,6 +35,9 @@ def read_binary(path: Path) -> Binary | None:
             dynamic, symbols, needs = map(elf.get_section_by_name, (".dynamic", ".dynsym", ".gnu.version_r"))
             if not isinstance(dynamic, DynamicSection) or not isinstance(symbols, SymbolTableSection):
                 return None
+            # A damaged count would send pyelftools round one 16-byte entry for hours.
+            if isinstance(needs, GNUVerNeedSection) and needs.num_versions() * 16 > path.stat().st_size:
+                return None
             tags = list(dynamic.iter_tags())
             names = [(each.name, each["st_shndx"] != "SHN_UNDEF") for each in symbols.iter_symbols() if each.name]
             paths = [getattr(tag, key) for tag in tags for key in ("rpath", "runpath") if hasattr(tag, key)]

@@ -1,5 +1,6 @@
 """Reading a wheel that nobody has vouched for."""
 
+import errno
 import stat
 import zipfile
 import zlib
@@ -15,6 +16,9 @@ UNPACKED_LIMIT = 8 << 30
 MEMBER_LIMIT = 10_000
 MANIFEST_LIMIT = 1 << 20
 
+# What a bad offset or clashing names cause, as opposed to a fault of this machine.
+_DAMAGE = (None, errno.EINVAL, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
 
 @contextmanager
 def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
@@ -23,7 +27,9 @@ def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(wheel) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _DAMAGE:
+            raise
         raise VerificationError(f"{wheel.name}: not a readable wheel: {error}") from None
 
 
@@ -44,7 +50,7 @@ def read_manifest(wheel: Path) -> manifest.Manifest:
 def unpack(wheel: Path, folder: Path) -> dict[str, Path]:
     """The wheel's files by name, with their modes."""
     with _opened(wheel) as archive:
-        members = [each for each in archive.infolist() if not each.is_dir()]
+        members = [each for each in archive.infolist() if not each.filename.endswith("/")]
         if len(members) > MEMBER_LIMIT or sum(each.file_size for each in members) > UNPACKED_LIMIT:
             raise VerificationError(f"{wheel.name}: past the limit of {MEMBER_LIMIT} files or 8 GiB")
         counts = Counter(each.filename for each in members)
