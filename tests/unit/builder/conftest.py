@@ -1,0 +1,52 @@
+import dataclasses
+import textwrap
+
+import pytest
+
+from llamawheel_build import cli, host, pipeline
+from llamawheel_build.schema import Table
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """A machine with an empty cache and none of this shell's variables but PATH."""
+    found = host.detect()
+    environ = Table({"PATH": found.environ["PATH"]})
+    features = frozenset({"sse4_2", "avx", "f16c", "fma", "avx2", "bmi2"})
+    return dataclasses.replace(
+        found, platform="linux-x86_64", features=features, cache=tmp_path / "cache", environ=environ
+    )
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(text, name="mine.toml"):
+        (tmp_path / name).write_text(textwrap.dedent(text), "utf-8")
+        return tmp_path / name
+
+    return write_file
+
+
+@pytest.fixture
+def plan_of(machine):
+    def resolve(recipe, defines=(), source=None, **settings):
+        request = pipeline.Request(recipe=str(recipe), settings=settings, defines=dict(defines), source=source)
+        return pipeline.resolve(request, machine)
+
+    return resolve
+
+
+@pytest.fixture
+def command(machine, monkeypatch, tmp_path, capsys):
+    """Runs the command line in this process, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(host, "detect", lambda: machine)
+
+    def run(*arguments):
+        try:
+            status = cli.main([str(each) for each in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,74 @@
+"""Writing to the wheelhouse and to a build folder."""
+
+import errno
+import os
+import zipfile
+
+import pytest
+
+from llamawheel_build import cache, manifest, tree, wheelfile, wheelhouse
+from llamawheel_build.progress import Reporter
+from unit.builder.local_origins import write_tree
+
+
+@pytest.fixture
+def publish(tmp_path):
+    def make_and_publish(plan, compiler="gcc"):
+        wheel = tmp_path / f"{plan.package}-{plan.version}-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w") as archive:
+            described = manifest.describe(plan, compiler=compiler, sources=(), licenses=())
+            archive.writestr(f"{plan.package}/manifest.json", described)
+        return wheelhouse.publish(wheel, plan, tmp_path / "house", tmp_path / "lock", Reporter())
+
+    return make_and_publish
+
+
+def test_a_wheel_replaces_one_with_the_same_options_and_never_one_with_others(publish, plan_of, tmp_path):
+    plans = [plan_of("rpc"), plan_of("rpc", build_type="Debug"), plan_of("rpc", {"GGML_LTO": "ON"})]
+    places = [publish(plan) for plan in plans]
+    assert places[0].parent == tmp_path / "house"
+    assert len(set(places)) == 3
+    assert [publish(plan, compiler="newer") for plan in plans] == places
+    for plan, found in zip(plans, map(wheelfile.read_manifest, places), strict=True):
+        assert (found.options, found.defines, found.compiler) == (plan.options, plan.user_defines, "newer")
+
+
+def test_a_release_build_goes_to_the_folder_of_its_label(publish, plan_of, write, tmp_path):
+    recipe = write('extends = "rpc"\nreleases.debug.build_type = "Debug"')
+    assert publish(plan_of(recipe, build_type="debug")).parent == tmp_path / "house/debug"
+    assert publish(plan_of(recipe)).parent == tmp_path / "house"
+
+
+def test_a_file_that_is_not_ours_is_kept(publish, plan_of):
+    first = publish(plan_of("rpc"))
+    first.write_text("somebody's")
+    assert publish(plan_of("rpc")) != first
+    assert first.read_text() == "somebody's"
+
+
+def test_a_full_disk_keeps_the_old_wheel_and_leaves_no_piece_of_the_new(publish, plan_of, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    first = publish(plan_of("rpc"))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        publish(plan_of("rpc"), compiler="newer")
+    assert list(first.parent.iterdir()) == [first]
+    assert wheelfile.read_manifest(first).compiler == "gcc"
+
+
+def test_a_sync_writes_what_differs_and_removes_what_is_gone(tmp_path):
+    folder = write_tree(
+        tmp_path / "work", {"same": "1", "edited": "1", "gone/file": "", "was-file": "", "was-dir/x": ""}
+    )
+    wanted = {"same": b"1", "edited": b"2", "was-file/x": b"", "was-dir": b""}
+    assert cache.sync(folder, wanted) == ["edited", "was-file/x", "was-dir"]
+    assert {name: (folder / name).read_bytes() for name in tree.walk(folder)} == wanted
+    assert not (folder / "gone").exists()
+
+
+def test_a_script_stays_executable(tmp_path, write):
+    write("", "generate").chmod(0o755)
+    cache.sync(tmp_path / "work", {"generate": tmp_path / "generate"})
+    assert os.access(tmp_path / "work/generate", os.X_OK)

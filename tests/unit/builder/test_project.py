@@ -1,0 +1,73 @@
+"""The committed files agree with the recipes, and the code keeps to its layers."""
+
+import ast
+import json
+import re
+import tomllib
+
+import jsonschema
+import pytest
+
+from llamawheel_build import layout, stubs, toolchain_lock, upstream
+from llamawheel_build.recipe import stock_recipes
+
+SCHEMA = json.loads((layout.RECIPES / "recipe.schema.json").read_text())
+
+
+def imported(path):
+    nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.level == 0]
+    return {name.partition(".")[0] for name in names}
+
+
+def importers(folder, module):
+    files = list(folder.rglob("*.py"))
+    assert files
+    return {path.name for path in files if module in imported(path)}
+
+
+def test_the_derived_files_are_up_to_date():
+    requires = tomllib.loads((layout.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    committed = [
+        layout.RECIPES / "recipe.schema.json",
+        *(path for path in layout.ROOT.glob("wheels/*/*") if path.is_file()),
+    ]
+    found = {path.relative_to(layout.ROOT).as_posix(): path.read_text("utf-8") for path in committed}
+    assert found == stubs.derived_files(stock_recipes(), requires), "run `nox -s render`"
+
+
+@pytest.mark.parametrize("path", sorted(layout.RECIPES.glob("*.toml")), ids=lambda path: path.name)
+def test_an_editor_accepts_each_stock_recipe(path):
+    errors = jsonschema.Draft202012Validator(SCHEMA).iter_errors(tomllib.loads(path.read_text("utf-8")))
+    assert [error.message for error in errors] == []
+
+
+@pytest.mark.parametrize("text", ['sumary = ""', 'kind = "gpu"', 'build.modules = ["a b"]', "when.a.b.patches = 1"])
+def test_an_editor_flags_what_the_builder_refuses(text):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(tomllib.loads(text), SCHEMA)
+
+
+def test_the_locks_are_as_their_commands_write_them():
+    assert upstream.lock_text(upstream.read_lock(layout.SOURCE_LOCK)) == layout.SOURCE_LOCK.read_text()
+    for path in layout.TOOLCHAIN_LOCKS.glob("*.lock"):
+        assert toolchain_lock.lock_text(toolchain_lock.read_lock(path)) == path.read_text()
+
+
+def test_builder_and_runtime_never_import_each_other():
+    assert importers(layout.PACKAGE, "llamawheel") == set()
+    assert importers(layout.RUNTIME, "llamawheel_build") == set()
+
+
+@pytest.mark.parametrize(("module", "owner"), [("subprocess", "process.py"), ("rattler", "conda.py")])
+def test_one_module_owns_each_effect(module, owner):
+    assert importers(layout.PACKAGE, module) == {owner}
+
+
+def test_the_recipes_in_the_manual_can_be_planned(write, plan_of):
+    examples = re.findall(r"```toml\n(.*?)```", (layout.ROOT / "docs/recipes.md").read_text("utf-8"), re.DOTALL)
+    tuned, blas = (write(text, name) for text, name in zip(examples, ("tuned.toml", "blas.toml"), strict=True))
+    assert plan_of(tuned, lto="off").cmake_defines["GGML_LTO"] == "OFF"
+    assert plan_of(blas).distribution == "llamawheel-blas"
+    assert plan_of(blas, build_type="Debug").release == "debug"

@@ -1,0 +1,216 @@
+"""Fetching, checking and pinning a source, from origins on this machine only."""
+
+import dataclasses
+import socket
+import tarfile
+
+import pytest
+
+from llamawheel_build import source, tree, upstream
+from llamawheel_build.defines import Vocabulary
+from llamawheel_build.errors import InputError, SourceError
+from llamawheel_build.pin import move_pin
+from llamawheel_build.progress import Reporter
+from llamawheel_build.schema import Table
+from unit.builder.local_origins import Index, commit_all, git, tar_of, write_tree
+
+FILES = {
+    "CMakeLists.txt": "set(LLAMA_VERSION_MAJOR 2)\nset(LLAMA_VERSION_MINOR 1)\nset(LLAMA_VERSION_PATCH 0)\n",
+    "ggml/CMakeLists.txt": 'option(GGML_FORKED "" OFF)\n',
+    "include/llama.h": "one\n",
+}
+PACKED = {f"carrier-1.0/vendor/{name}": text for name, text in FILES.items()} | {"carrier-1.0/setup.py": "never run"}
+
+
+@pytest.fixture
+def index(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Index(tar_of(PACKED)) as served:
+        yield served
+
+
+@pytest.fixture
+def machine(machine, index):
+    return using(machine, PIP_INDEX_URL=index.url)
+
+
+@pytest.fixture
+def fork(tmp_path):
+    return write_tree(tmp_path / "fork", FILES)
+
+
+@pytest.fixture
+def lock(fork, index):
+    sdist = upstream.Sdist(project="carrier", version="1.0", sha256=index.sha256, folder="carrier-1.0/vendor")
+    content = tree.tree_id(fork, FILES)
+    return upstream.SourceLock(format=1, version="2", commit="0" * 40, tree=content, sdist=sdist, cmake=Vocabulary())
+
+
+def using(machine, **variables):
+    return dataclasses.replace(machine, environ=Table({**machine.environ, **variables}))
+
+
+def fetch(lock, machine):
+    fetched = source.fetch_pinned(lock, machine, Reporter())
+    return {name: fetched.read(name).decode() for name in fetched.names}
+
+
+def refusal(lock, machine):
+    """Also checks that nothing was unpacked, in the cache or around it."""
+    before = set(machine.cache.parent.rglob("*"))
+    with pytest.raises(SourceError) as caught:
+        fetch(lock, machine)
+    made = set(machine.cache.parent.rglob("*")) - before
+    assert {path.name for path in made if path.suffix != ".lock"} <= {"cache", "source"}
+    return str(caught.value)
+
+
+def test_a_trees_id_is_the_one_that_git_gives_it(tmp_path):
+    names = ["a.c", "a/b", "a-b", "a0", "deep/er/still/file", "é f", "empty", "run.sh"]
+    folder = write_tree(tmp_path / "tree", {name: name.replace("empty", "") for name in names})
+    (folder / "run.sh").chmod(0o755)
+    (folder / "hollow").mkdir()
+    for link, target in (("to-file", "a.c"), ("to-folder", "deep"), ("dangling", "absent")):
+        (folder / link).symlink_to(target)
+    commit_all(folder)
+    assert tree.tree_id(folder, tree.walk(folder)) == git(folder, "write-tree")
+
+
+def test_a_warm_cache_needs_no_network_and_a_damaged_one_is_fetched_again(lock, machine, index):
+    assert fetch(lock, machine) == FILES
+    index.requests.clear()
+    assert fetch(lock, machine) == FILES
+    assert index.requests == []
+
+    (machine.cache / "source" / lock.tree / "include/llama.h").write_text("edited")
+    assert fetch(lock, machine) == FILES
+    assert index.requests != []
+
+
+def test_an_archive_with_the_wrong_hash_is_refused(lock, machine, index):
+    index.archive = tar_of(PACKED | {"carrier-1.0/extra": ""})
+    assert f"has SHA-256 {index.sha256}, but the lock says {lock.sdist.sha256}" in refusal(lock, machine)
+
+
+def test_an_archive_with_the_right_hash_and_another_tree_is_refused(lock, machine):
+    assert f"its content is tree {lock.tree}" in refusal(dataclasses.replace(lock, tree="1" * 40), machine)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "message"),
+    [
+        ("carrier-1.0/vendor/../../../../escaped", tarfile.REGTYPE, "escapes its folder"),
+        ("{folder}/escaped", tarfile.REGTYPE, "escapes its folder"),
+        ("carrier-1.0/vendor/link", tarfile.SYMTYPE, "is not a plain file"),
+        ("carrier-1.0/vendor/link", tarfile.LNKTYPE, "is not a plain file"),
+        ("carrier-1.0/vendor/pipe", tarfile.FIFOTYPE, "is not a plain file"),
+    ],
+)
+def test_a_member_that_could_escape_refuses_the_archive(lock, machine, index, tmp_path, name, kind, message):
+    member = tarfile.TarInfo(name.format(folder=tmp_path))
+    member.type, member.linkname = kind, str(tmp_path)
+    index.archive = tar_of(PACKED, member)
+    lock = dataclasses.replace(lock, sdist=dataclasses.replace(lock.sdist, sha256=index.sha256))
+    assert f"{member.name} {message}" in refusal(lock, machine)
+
+
+def test_a_damaged_or_oversized_archive_is_refused(tmp_path, monkeypatch):
+    archive = tmp_path / "sdist.tar.gz"
+    for content in (b"<html>", tar_of(PACKED)[:-60]):
+        archive.write_bytes(content)
+        with pytest.raises(SourceError, match="the archive is damaged"):
+            tree.unpack(archive, "carrier-1.0", tmp_path / "out")
+    archive.write_bytes(tar_of(PACKED))
+    monkeypatch.setattr(tree, "UNPACKED_LIMIT", 1000)
+    with pytest.raises(SourceError, match="more than the limit"):
+        tree.unpack(archive, "carrier-1.0", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_download_that_breaks_off_is_reported(lock, machine, index):
+    index.send = lambda stream: stream.write(index.archive[:50])
+    assert "could not be reached" in refusal(lock, machine)
+
+
+def test_an_index_that_refuses_is_reported_without_its_password(lock, machine, index):
+    index.status = 403
+    message = refusal(lock, using(machine, PIP_INDEX_URL=index.url.replace("//", "//user:secret@")))
+    assert "the package index answered 403" in message
+    assert "secret" not in message
+
+
+def test_an_index_without_the_sdist_is_told_from_one_that_is_down(lock, machine):
+    other = dataclasses.replace(lock, sdist=dataclasses.replace(lock.sdist, version="2.0"))
+    assert "has no sdist of carrier 2.0" in refusal(other, machine)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        down = using(machine, PIP_INDEX_URL=f"http://127.0.0.1:{deaf.getsockname()[1]}/simple")
+        assert "could not be reached" in refusal(lock, down)
+
+
+def test_git_serves_when_the_index_fails_even_from_inside_a_git_hook(lock, machine, index, fork, tmp_path):
+    lock = dataclasses.replace(lock, git=str(fork), commit=commit_all(fork))
+    index.status = 404
+    assert fetch(lock, using(machine, GIT_INDEX_FILE=str(tmp_path / "users-index"))) == FILES
+    assert not (tmp_path / "users-index").exists()
+
+
+def test_when_every_origin_fails_each_is_named(lock, machine, index, fork):
+    commit_all(fork)
+    index.status = 404
+    message = refusal(dataclasses.replace(lock, git=str(fork), commit="1" * 40), machine)
+    assert "package index: the package index answered 404" in message
+    assert f"{fork}: git failed" in message
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_checkouts_id_follows_its_edits_and_not_what_builds_leave_in_it(lock, machine, fork, in_git):
+    if in_git:
+        commit_all(fork)
+    machine = dataclasses.replace(machine, cache=fork / ".cache")
+    write_tree(
+        fork, {"wheelhouse/x.whl": "", ".cache/work/x": "", "out/CMakeCache.txt": "", ".git/info/exclude": "out"}
+    )
+    assert source.identify_checkout(fork, lock, machine).tree == lock.tree
+
+    write_tree(fork, {"ggml/untracked.c": ""})
+    found = source.identify_checkout(fork, lock, machine)
+    assert found.tree == tree.tree_id(fork, [*FILES, "ggml/untracked.c"])
+    assert (found.version, found.vocabulary.variables) == ("2.1.0", ("GGML_FORKED",))
+    assert found.commit == (git(fork, "rev-parse", "HEAD") if in_git else "unknown")
+
+
+def test_pin_moves_the_lock_and_names_the_patches_that_no_longer_apply(command, fork, tmp_path, machine):
+    commit = commit_all(fork)
+    change = "--- a/include/llama.h\n+++ b/include/llama.h\n@@ -1 +1 @@\n-{}\n+{}\n"
+    write_tree(tmp_path / "vendor/patches", {"fits.patch": change.format("one", "two")})
+    assert command("pin", "main", "--git", "fork", "--lock", "vendor/source.lock")[0] == 0
+    lock = upstream.read_lock(tmp_path / "vendor/source.lock")
+    assert (lock.commit, lock.tree, lock.version) == (commit, git(fork, "write-tree"), "2.1.0")
+    assert fetch(lock, machine) == FILES
+
+    commit = commit_all(write_tree(fork, {"include/llama.h": "three\n"}))
+    status, _, errors = command("pin", "main", "--lock", "vendor/source.lock")
+    assert status == 4
+    assert "fits.patch does not apply: include/llama.h differs" in errors
+    assert upstream.read_lock(tmp_path / "vendor/source.lock").commit == commit
+
+
+def test_a_pin_that_cannot_be_fetched_leaves_the_lock_alone(command, lock, fork, tmp_path):
+    commit_all(fork)
+    text = upstream.lock_text(dataclasses.replace(lock, git=str(fork)))
+    (tmp_path / "source.lock").write_text(text)
+    assert command("pin", "no-such-tag", "--lock", "source.lock")[0] == 4
+    assert (tmp_path / "source.lock").read_text() == text
+
+
+def test_pin_finds_the_tree_inside_an_sdist(lock, machine, tmp_path):
+    def pin(revision):
+        return move_pin(
+            tmp_path / "x.lock", revision, git=None, sdist="carrier==1.0", host=machine, reporter=Reporter()
+        )
+
+    moved = pin("a" * 40).lock
+    assert (moved.sdist, moved.tree) == (lock.sdist, lock.tree)
+    with pytest.raises(InputError, match="give all 40 digits"):
+        pin("main")
