@@ -130,6 +130,8 @@ def _first_error(lines: list[str]) -> Iterator[str]:
     for index, line in enumerate(lines):
         is_command = index > 0 and lines[index - 1].startswith("FAILED:")
         if _ERROR.search(line) and not is_command:
+            if line.startswith("collect2:"):  # only a summary of what the linker said before it
+                yield from (each for each in lines[max(index - 4, 0) : index] if re.match(r"[^:]*\bld:", each))
             yield line
             for following in lines[index + 1 : index + 12]:
                 if following.startswith(" "):

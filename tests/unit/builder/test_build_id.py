@@ -50,6 +50,6 @@ def test_an_abi_define_counts_the_same_by_every_route():
 
 
 def test_build_type_and_tuning_change_the_build_folder_but_not_the_id(plan_of):
-    plans = [plan_of("rpc"), plan_of("rpc", build_type="Debug"), plan_of("rpc", {"GGML_LTO": "ON"})]
+    plans = [plan_of("rpc"), plan_of("rpc", build_type="Debug"), plan_of("rpc", {"GGML_LLAMAFILE": "ON"})]
     assert len({plan.settings_key for plan in plans}) == 3
     assert len({plan.build_id for plan in [*plans, plan_of("rpc", toolchain="system")]}) == 1

@@ -12,12 +12,12 @@ from llamawheel_build.schema import Table
 
 
 def test_a_plan_as_json_has_the_promised_keys_and_touches_no_cache(command, machine):
-    status, output, errors = command("plan", "cpu", "--json", "-o", "cpu-variants=native", "-DGGML_LTO:BOOL=ON")
+    status, output, errors = command("plan", "cpu", "--json", "-o", "cpu-variants=native", "-DGGML_LLAMAFILE:BOOL=ON")
     plan = json.loads(output)
     assert (status, errors) == (0, "")
     assert (plan["recipe"], plan["distribution"]) == ("cpu", "llamawheel")
     assert plan["options"] == {"build_type": "Release", "toolchain": "managed", "cpu_variants": ["x64", "haswell"]}
-    assert plan["cmake_defines"].items() >= {"GGML_LTO": "ON", "GGML_CPU_VARIANTS": "x64;haswell"}.items()
+    assert plan["cmake_defines"].items() >= {"GGML_LLAMAFILE": "ON", "GGML_CPU_VARIANTS": "x64;haswell"}.items()
     assert {type(value) for value in plan["cmake_defines"].values()} == {str}
     kinds = [
         type(plan[key]) for key in ("compile_definitions", "compile_flags", "link_libraries", "requires", "warnings")

@@ -12,17 +12,18 @@ from llamawheel_build.errors import InputError
         ("cpu", "LLAMA_CUBLAS=ON", "llama.cpp no longer reads LLAMA_CUBLAS", "its name is now GGML_CUDA"),
         ("cpu", "LLAMA_CURL=OFF", "no longer reads LLAMA_CURL", "nothing replaced it"),
         ("cpu", "GGML_LLAMAFIL=OFF", "nothing in the source reads GGML_LLAMAFIL", "did you mean 'GGML_LLAMAFILE'?"),
-        ("cpu", "ggml_lto=ON", "nothing in the source reads ggml_lto", "did you mean 'GGML_LTO'?"),
+        ("cpu", "ggml_llamafile=ON", "nothing in the source reads ggml_llamafile", "did you mean 'GGML_LLAMAFILE'?"),
         ("cpu", "CMAKE_CXX_FLAG=-g", "reads CMAKE_CXX_FLAG", "did you mean 'CMAKE_CXX_FLAGS'?"),
         ("cpu", "GGML_RPC=ON", "each backend is a wheel of its own", "build the recipe rpc"),
         ("cpu", "GGML_ZDNN=1", "each backend is a wheel of its own", "no stock recipe has it; write one"),
         ("rpc", "GGML_RPC=OFF", "GGML_RPC switches a backend", "build the recipe rpc"),
         ("cpu", "GGML_NATIVE=ON", "a wheel must run on other machines too", None),
+        ("cpu", "GGML_LTO=ON", "link-time optimisation hides the names", None),
         ("cpu", "GGML_AVX512=ON", "choose them with -o cpu_variants", None),
         ("cpu", "CMAKE_BUILD_TYPE=Debug", "is set by the option 'build_type'", "pass -o build_type=VALUE"),
         ("cpu", "CMAKE_C_COMPILER=clang", "belongs to the toolchain", "pass -o toolchain=system, and set CC and CXX"),
         ("cpu", "GGML LTO=ON", "is not a valid name", None),
-        ("cpu", "GGML_LTO=ON\nOFF", "holds a line break", None),
+        ("cpu", "GGML_LLAMAFILE=ON\nOFF", "holds a line break", None),
     ],
 )
 def test_a_define_is_refused_with_the_next_step(plan_of, recipe, define, message, hint):
@@ -34,7 +35,7 @@ def test_a_define_is_refused_with_the_next_step(plan_of, recipe, define, message
 
 @pytest.mark.parametrize(
     "define",
-    ["GGML_LTO=ON", "CMAKE_CXX_FLAGS_RELEASE=-O2", "OpenSSL_ROOT=/opt", "GGML_NATIVE=0", "GGML_BACKEND_DL=1"],
+    ["GGML_LLAMAFILE=ON", "CMAKE_CXX_FLAGS_RELEASE=-O2", "OpenSSL_ROOT=/opt", "GGML_NATIVE=0", "GGML_BACKEND_DL=1"],
 )
 def test_a_define_that_is_read_passes_through(plan_of, define):
     name, value = define.split("=")

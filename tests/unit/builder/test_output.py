@@ -24,7 +24,7 @@ def publish(tmp_path):
 
 
 def test_a_wheel_replaces_one_with_the_same_options_and_never_one_with_others(publish, plan_of, tmp_path):
-    plans = [plan_of("rpc"), plan_of("rpc", build_type="Debug"), plan_of("rpc", {"GGML_LTO": "ON"})]
+    plans = [plan_of("rpc"), plan_of("rpc", build_type="Debug"), plan_of("rpc", {"GGML_LLAMAFILE": "ON"})]
     places = [publish(plan) for plan in plans]
     assert places[0].parent == tmp_path / "house"
     assert len(set(places)) == 3

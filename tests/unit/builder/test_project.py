@@ -1,9 +1,12 @@
 """The committed files agree with the recipes, and the code keeps to its layers."""
 
 import ast
+import importlib.machinery
 import json
 import re
+import sys
 import tomllib
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -68,6 +71,11 @@ def test_one_module_owns_each_effect(module, owner):
 def test_the_recipes_in_the_manual_can_be_planned(write, plan_of):
     examples = re.findall(r"```toml\n(.*?)```", (layout.ROOT / "docs/recipes.md").read_text("utf-8"), re.DOTALL)
     tuned, blas = (write(text, name) for text, name in zip(examples, ("tuned.toml", "blas.toml"), strict=True))
-    assert plan_of(tuned, lto="off").cmake_defines["GGML_LTO"] == "OFF"
+    assert plan_of(tuned, llamafile="off").cmake_defines["GGML_LLAMAFILE"] == "OFF"
     assert plan_of(blas).distribution == "llamawheel-blas"
     assert plan_of(blas, build_type="Debug").release == "debug"
+
+
+def test_the_folder_of_packaging_tests_does_not_shadow_the_packaging_library():
+    found = importlib.machinery.PathFinder.find_spec("packaging", [str(layout.ROOT / "tests"), *sys.path])
+    assert not Path(found.origin).is_relative_to(layout.ROOT / "tests")

@@ -76,6 +76,7 @@ def test_a_killed_compiler_is_blamed_on_memory(status, line):
             ["a.c:2: error: one", "  2 | x"],
         ),
         (["FAILED: [code=255] a.o", "nvcc a.cu", "a.cu(1): error: one", "ninja: stopped"], ["a.cu(1): error: one"]),
+        (["g++ -o a", "/bin/ld: bad script", "collect2: error: ld"], ["/bin/ld: bad script", "collect2: error: ld"]),
         (["ld: a.o: undefined reference to `f'", "collect2: error: ld"], ["ld: a.o: undefined reference to `f'"]),
         (
             ["CMake Error at x:1:", "  The compiler", "", "  is broken", "Call Stack"],
@@ -83,7 +84,7 @@ def test_a_killed_compiler_is_blamed_on_memory(status, line):
         ),
         ([str(number) for number in range(100)], [str(number) for number in range(88, 100)]),
     ],
-    ids=["compiler", "status 255", "linker", "CMake", "unknown"],
+    ids=["compiler", "status 255", "linker summary", "linker", "CMake", "unknown"],
 )
 def test_a_failure_shows_its_first_error_and_the_log(lines, wanted):
     message = str(explain("cpu", 1, lines, LOG, jobs=2)).splitlines()
