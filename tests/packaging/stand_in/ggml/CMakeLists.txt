@@ -1,0 +1,20 @@
+option(GGML_BACKEND_DL "" OFF)
+option(GGML_CCACHE "" ON)
+option(GGML_CPU "" ON)
+option(GGML_NATIVE "" ON)
+option(GGML_OPENMP "" ON)
+option(GGML_RPC "" OFF)
+option(GGML_RPC_RDMA "" ON)
+set(GGML_RPC_GREETING "hello" CACHE STRING "Ends up in the module")
+
+add_library(ggml-base src/ggml.cpp)
+target_include_directories(ggml-base PUBLIC include)
+
+function(ggml_add_backend backend)
+    string(TOLOWER "ggml-${backend}" target)
+    if(GGML_${backend})
+        add_subdirectory(src/${target})
+    endif()
+endfunction()
+
+ggml_add_backend(RPC)

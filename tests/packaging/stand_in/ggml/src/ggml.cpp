@@ -1,0 +1,3 @@
+#include "ggml.h"
+
+int ggml_answer(void) { return 42; }

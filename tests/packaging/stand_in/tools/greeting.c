@@ -1,0 +1,3 @@
+#include "ggml.h"
+
+int greeting(void) { return ggml_answer(); }
