@@ -27,6 +27,8 @@ def llama_bench() -> Path:
         env = {"PATH": os.pathsep.join([ninja.BIN_DIR, os.defpath])}
         defines = [f"-DCMAKE_C_COMPILER={compilers.c_compiler}", f"-DCMAKE_CXX_COMPILER={compilers.cxx_compiler}"]
         defines += [f"-D{name}=OFF" for name in _LEFT_OUT]
+        # The managed linker does not look beside the compiler for its OpenMP runtime.
+        defines.append(f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,{compilers.cxx_compiler.parent.parent / 'lib'}")
         steps: list[list[str | Path]] = [
             ["-S", tree, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *defines],
             ["--build", folder, "--target", "llama-bench", "--parallel", str(machine.jobs(2048))],
