@@ -2,10 +2,12 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
 from llamawheel import architectures, integrity, manifest, plugins, resources, settings, system
+from llamawheel.report import STATUSES
 from llamawheel.store import Store
 
 
@@ -81,3 +83,8 @@ def test_a_file_is_hashed_again_only_when_its_size_or_time_changes(tmp_path, mon
     os.utime(path, (1, 1))
     assert all("is damaged" in integrity.damage(wheel, [artifact], store) for _ in range(2))
     assert len(hashed) == 2
+
+
+def test_the_docs_list_every_status():
+    page = (Path(__file__).parents[3] / "docs" / "devices.md").read_text()
+    assert "\n".join(f"| `{status}` | {meaning} |" for status, meaning in STATUSES.items()) in page
