@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
-from . import audit, elf, manifest
+from . import audit, device_images, elf, manifest
 from .plan import CORE_LIBRARIES
 from .render import ENTRY_POINT_GROUPS
 
@@ -54,7 +54,7 @@ class Unpacked:
 
 
 def problems(wheel: Unpacked) -> list[str]:
-    checks = (_identity, _file_list, _record, _hashes, _licenses, _artifacts, _copies, _linking)
+    checks = (_identity, _file_list, _record, _hashes, _licenses, _artifacts, _device_code, _copies, _linking)
     return [problem for check in checks for problem in check(wheel)]
 
 
@@ -133,6 +133,19 @@ def _artifacts(wheel: Unpacked) -> Iterator[str]:
             yield f"{name} is not executable"
         elif described.kind != "tools" and (exposed := sorted(filter(_PUBLIC_NAME.fullmatch, binary.imports))):
             yield f"{name} calls {exposed[0]} by its public name, which another ggml in the process could take"
+
+
+def _device_code(wheel: Unpacked) -> Iterator[str]:
+    """Only SYCL's images can be read."""
+    claimed = set(wheel.manifest.runtime.architectures)
+    for artifact in wheel.manifest.artifacts:
+        name = f"{wheel.package}/{artifact.file}"
+        binary = wheel.binaries.get(name)
+        if artifact.role == "module" and binary and any(each.startswith("libsycl.") for each in binary.needed):
+            found = device_images.architectures(wheel.files[name])
+            if found != claimed:
+                have, said = (", ".join(sorted(each)) or "nothing" for each in (found, claimed))
+                yield f"{name} has device code for {have}, but the manifest says {said}"
 
 
 def _copies(wheel: Unpacked) -> Iterator[str]:

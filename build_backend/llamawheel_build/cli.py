@@ -108,7 +108,10 @@ def _shown(value: object) -> str:
 def _resolve(references: Sequence[str], args: argparse.Namespace, machine: host.Host) -> list[Plan]:
     """An option goes to the recipes that have it. One that none has is an error."""
     given = {options.normalise(key): value for key, value in arguments.settings(args.option).items()}
-    declared = {reference: load_recipe(reference).data.options for reference in references}
+    recipes = {reference: load_recipe(reference).data for reference in references}
+    declared = {
+        reference: {*each.options, *map(options.normalise, each.aliases)} for reference, each in recipes.items()
+    }
     known = {name for each in declared.values() for name in each}
     return [
         pipeline.resolve(
@@ -172,5 +175,5 @@ def _pin(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> No
 def _lock(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
     with reporter.step(f"solving {args.lock}"):
         lock = toolchain.refresh_lock(args.lock, machine)
-    for package in (package for group in lock.groups for package in group.packages):
+    for package in (package for group in lock.groups for package in group.contents):
         print(package.name, package.version)

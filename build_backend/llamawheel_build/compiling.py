@@ -34,6 +34,7 @@ _KILLED_UNDER_CCACHE = re.compile(r"^FAILED: \[code=255\].*\n.*\n(?:\[\d+/|ninja
 def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: int) -> dict[str, str]:
     passed = host.passed(str(plan.options["toolchain"]))
     folders = [cmake.CMAKE_BIN_DIR, ninja.BIN_DIR, *([str(toolchain.prefix / "bin")] if toolchain.prefix else [])]
+    folders += map(str, toolchain.program_folders)
     return {
         "SOURCE_DATE_EPOCH": EPOCH,
         **passed,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from .errors import InputError, suggest
@@ -26,6 +27,14 @@ class Option:
         Table[tuple[str, ...]], "Valid values, worst first, with the hardware features that each needs"
     ] = field(default_factory=Table)
     always: Annotated[tuple[str, ...], "Values that a list holds whatever is asked for"] = ()
+    refuse: Annotated[Table[str], "Patterns of invalid values that people try, and why they are"] = field(
+        default_factory=Table
+    )
+
+    @property
+    def branches(self) -> tuple[str, ...]:
+        """The keys that its `when` table may have."""
+        return (*self.values, *(("any", "none") if self.type == "list" else ()))
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -59,12 +68,21 @@ class Option:
             raise InputError(f"option '{name}': no value fits this machine", hint=suggest("", self.values))
         return fitting[-1]
 
-    @staticmethod
-    def _choose(name: str, word: str, valid: tuple[str, ...]) -> str:
-        for value in valid:
-            if value.lower() == word.lower():
-                return value
+    def _choose(self, name: str, word: str, valid: tuple[str, ...]) -> str:
+        """Takes sm_86 as SM86, 86 or 8.6 too, and gfx1030 with a feature suffix such as :xnack-."""
+        bare = _bare(word.partition(":")[0])
+        exact = [value for value in valid if value.lower() == word.lower()]
+        near = [value for value in valid if bare in (_bare(value), re.sub(r"^[a-z]+(?=\d\d)", "", _bare(value)))]
+        if exact or (bare and len(near) == 1):
+            return (exact or near)[0]
+        for pattern, reason in self.refuse.items():
+            if fnmatchcase(word.lower(), pattern.lower()):
+                raise InputError(f"option '{name}' cannot be '{word}': {reason}", hint=suggest("", valid))
         raise InputError(f"option '{name}' cannot be '{word}'", hint=suggest(word, valid))
+
+
+def _bare(word: str) -> str:
+    return re.sub(r"[-_.]", "", word.lower())
 
 
 def normalise(name: str) -> str:
@@ -81,7 +99,8 @@ def resolve(options: Mapping[str, Option], given: Mapping[str, Setting], feature
     for name, option in options.items():
         setting = settings.get(name, option.default)
         if setting is None:
-            raise InputError(f"option '{name}' is required", hint=f"pass -o {name}=VALUE; {suggest('', option.values)}")
+            message = f"option '{name}' is required" + (f": {option.help}" if option.help else "")
+            raise InputError(message, hint=f"pass -o {name}=VALUE; {suggest('', option.values)}")
         values[name] = option.parse(name, setting, features)
     return Table(values)
 
@@ -90,4 +109,4 @@ def words(value: Value) -> tuple[str, ...]:
     """A value as the keys that it selects in a recipe's `when` table."""
     if isinstance(value, bool):
         return ("true" if value else "false",)
-    return (value,) if isinstance(value, str) else value
+    return (value,) if isinstance(value, str) else (*value, "any" if value else "none")

@@ -52,7 +52,7 @@ def build(
     compilers = toolchain.prepare(plan, host, reporter)
     files = _patched_source(plan, host, reporter)
     project = render.project(plan, compilers, files)
-    work = host.cache / "work" / f"{plan.package}-{plan.settings_key}-{compilers.key}"
+    work = work_folder(plan, compilers, host)
     with cache.locked(work, reporter), cache.scratch(work) as scratch:
         cache.sync(work / "llama.cpp", files)
         cache.sync(work / "project", project)
@@ -68,7 +68,12 @@ def build(
             except VerificationError:
                 verify.verify(raw, host, core_libraries=libraries)  # names the file, where auditwheel does not
                 raise
-            verified = verify.verify(wheel, host, core_libraries=None if plan.kind == "core" else libraries)
+            verified = verify.verify(
+                wheel,
+                host,
+                core_libraries=None if plan.kind == "core" else libraries,
+                vendor_libraries=compilers.library_folders if plan.runtime.libraries else [],
+            )
         for warning in verified.warnings:
             reporter.warn(warning)
 
@@ -76,6 +81,10 @@ def build(
             cache.write_atomically(out / wheel.name, wheel)
             return out / wheel.name
         return wheelhouse.publish(wheel, plan, out, host.cache / "wheelhouse", reporter)
+
+
+def work_folder(plan: Plan, compilers: toolchain.Toolchain, host: Host) -> Path:
+    return host.cache / "work" / f"{plan.package}-{plan.settings_key}-{compilers.key}"
 
 
 def _patched_source(plan: Plan, host: Host, reporter: Reporter) -> dict[str, cache.Content]:

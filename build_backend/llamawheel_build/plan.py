@@ -8,7 +8,7 @@ from typing import Any
 
 from .options import Value
 from .patches import Patch
-from .recipe_model import Runtime
+from .recipe_model import Runtime, System
 from .schema import Table, plain
 from .upstream import Upstream
 
@@ -39,6 +39,7 @@ class Plan:
     cmake_defines: Table[str]
     compile_definitions: Table[str]
     compile_flags: tuple[str, ...]
+    link_flags: tuple[str, ...]
     link_libraries: tuple[str, ...]
     requires: tuple[str, ...]
     extras: Table[str]  # the core's: name to requirement
@@ -49,6 +50,8 @@ class Plan:
     upstream: Upstream
     build_id: str
     toolchain_lock: Path
+    system: System
+    needs_programs: Table[str]
     memory_per_job: int
     runtime: Runtime
     warnings: tuple[str, ...]
@@ -75,7 +78,7 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         shown = (
             "recipe kind distribution version platform options release cmake_defines compile_definitions "
-            "compile_flags link_libraries requires artifacts build_id warnings"
+            "compile_flags link_flags link_libraries requires artifacts build_id warnings"
         )
         upstream = self.upstream
         return {name: plain(getattr(self, name)) for name in shown.split()} | {

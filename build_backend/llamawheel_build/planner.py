@@ -1,6 +1,7 @@
 """Resolves a recipe and the user's settings into a Plan. It needs no network, compiler or GPU."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -8,18 +9,18 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from . import __version__, defines, layout, options
+from . import __version__, defines, layout, options, placeholders
 from .build_id import build_id
-from .errors import InputError, suggest
+from .errors import InputError
 from .options import Setting, Value
 from .patches import Patch, read_patch
+from .placeholders import each_of, expand, text
 from .plan import CORE_LIBRARIES, Artifact, Plan
 from .recipe import CORE_DISTRIBUTION, Recipe
 from .recipe_model import Build, Runtime
 from .schema import Table
 from .upstream import Upstream
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z][a-z0-9_]*)\}")
 _FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
 _TOOLCHAINS_OWN = re.compile(r"CMAKE_(?:(?:C|CXX)_COMPILER(?:_LAUNCHER)?|MAKE_PROGRAM|GENERATOR|INSTALL_PREFIX)")
 
@@ -39,20 +40,28 @@ def make_plan(
     try:
         if platform not in recipe.data.platforms:
             raise InputError(f"cannot be built on {platform}", hint=f"valid: {', '.join(recipe.data.platforms)}")
+        aliases = {options.normalise(alias): name for alias, name in recipe.data.aliases.items()}
+        settings = {aliases.get(options.normalise(key), key): value for key, value in settings.items()}
         values = options.resolve(recipe.data.options, settings, features)
         build = _applicable(recipe, values)
-        patches = tuple(read_patch(recipe.find(name, layout.PATCHES)) for name in _each(build.patches, values))
-        cmake_defines = {name: _text(value, values) for name, value in build.cmake_defines.items()}
-        definitions = Table((name, _text(value, values)) for name, value in build.compile_definitions.items())
-        flags = tuple(_text(flag, values) for flag in build.compile_flags)
-        libraries = _each(build.link_libraries, values)
+        patches = tuple(read_patch(recipe.find(name, layout.PATCHES)) for name in each_of(build.patches, values))
+        cmake_defines = {name: text(value, values) for name, value in build.cmake_defines.items()}
+        definitions = Table((name, text(value, values)) for name, value in build.compile_definitions.items())
+        device_flags = [word for entry in each_of(build.device_flags, values) for word in entry.split()]
+        flags = (*(text(flag, values) for flag in build.compile_flags), *device_flags)
+        link_flags = (*(text(flag, values) for flag in build.link_flags), *device_flags)
+        libraries = each_of(build.link_libraries, values)
 
-        _check_text([*cmake_defines.items(), *user_defines.items(), *definitions.items()], flags, libraries)
+        _check_text(
+            [*cmake_defines.items(), *user_defines.items(), *definitions.items()], flags + link_flags, libraries
+        )
         vocabulary = _with_patches(upstream.vocabulary, patches)
         # The base recipe's one CMAKE_ define is not worth starting CMake for.
         names = [name for name in (*cmake_defines, *user_defines) if name != "CMAKE_BUILD_TYPE"]
         documented = list(cmake_variables) if any(name.upper().startswith("CMAKE_") for name in names) else []
         for name in names:
+            if option := recipe.data.aliases.get(name):
+                raise InputError(f"{name} is not a CMake variable here", hint=f"pass -o {option}=VALUE")
             vocabulary.check(name, documented)
         for name, value in user_defines.items():
             _check_allowed(name, value, recipe, cmake_defines, vocabulary, stock)
@@ -74,20 +83,25 @@ def make_plan(
             cmake_defines=Table(sorted(cmake_defines.items())),
             compile_definitions=definitions,
             compile_flags=flags,
+            link_flags=link_flags,
             link_libraries=libraries,
             requires=(*([] if is_core else [f"{CORE_DISTRIBUTION}=={__version__}"]), *_requirements(build, values)),
             extras=Table((each.name, f"{each.distribution}=={__version__}") for each in others),
-            catalog=Table((each.name, _runtime(each, None)) for each in others if each.kind == "backend"),
+            catalog=Table(
+                (each.name, _runtime(each, each.data.runtime, None)) for each in others if each.kind == "backend"
+            ),
             artifacts=_artifacts(recipe, build, values),
-            licenses=_each(build.licenses, values),
+            licenses=each_of(build.licenses, values),
             patches=patches,
             upstream=upstream,
             build_id=build_id(upstream.tree, patches, {**cmake_defines, **definitions}, flags),
             toolchain_lock=recipe.find(lock if lock.endswith(".lock") else f"{lock}.lock", layout.TOOLCHAIN_LOCKS),
+            system=recipe.data.system,
+            needs_programs=build.needs_programs,
             memory_per_job=recipe.data.memory_per_job,
-            runtime=_runtime(recipe, values),
+            runtime=_runtime(recipe, build.runtime or recipe.data.runtime, values),
             warnings=(
-                *(_text(each, values) for each in build.warnings),
+                *(text(each, values) for each in build.warnings),
                 *_idle(user_defines, cmake_defines, vocabulary),
             ),
         )
@@ -100,12 +114,12 @@ def _check_text(named: Sequence[tuple[str, str]], flags: Sequence[str], librarie
     for name, _ in named:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InputError(f"'{name}' is not a valid name for a define")
-    for text in (*(value for _, value in named), *flags, *libraries):
-        if re.search(r"[\x00-\x08\x0a-\x1f\ud800-\udfff]", text):
-            raise InputError(f"{text!r} holds a line break or another character that CMake cannot keep")
-    for text in libraries:
-        if re.search(r";|\$<", text):
-            raise InputError(f"'link_libraries' holds '{text}', which CMake would read as a list or an expression")
+    for entry in (*(value for _, value in named), *flags, *libraries):
+        if re.search(r"[\x00-\x08\x0a-\x1f\ud800-\udfff]", entry):
+            raise InputError(f"{entry!r} holds a line break or another character that CMake cannot keep")
+    for entry in libraries:
+        if re.search(r";|\$<", entry):
+            raise InputError(f"'link_libraries' holds '{entry}', which CMake would read as a list or an expression")
 
 
 def _applicable(recipe: Recipe, values: Mapping[str, Value]) -> Build:
@@ -115,61 +129,43 @@ def _applicable(recipe: Recipe, values: Mapping[str, Value]) -> Build:
         tables += [branches[word] for word in options.words(values[name]) if word in branches]
     for table in tables:
         if table.error is not None:
-            raise InputError(_text(table.error, values))
+            raise InputError(text(table.error, values))
 
     dropped = {entry for table in tables for entry in table.without}
     joined: dict[str, Any] = {}
     for field in dataclasses.fields(Build):
-        if field.name not in ("error", "without"):
+        if field.name not in ("error", "without", "runtime"):
             parts = [getattr(table, field.name) for table in tables]
             if isinstance(parts[0], Table):
                 joined[field.name] = Table(item for part in parts for item in part.items() if item[0] not in dropped)
             else:
                 joined[field.name] = tuple(entry for part in parts for entry in part if entry not in dropped)
-    return Build(**joined)
+    runtime = functools.reduce(_overlaid, filter(None, (table.runtime for table in tables)), recipe.data.runtime)
+    return Build(**joined, runtime=runtime)
 
 
-def _value(name: str, values: Mapping[str, Value]) -> Value:
-    if name not in values:
-        raise InputError(f"'{{{name}}}' names no option", hint=suggest(name, values))
-    return values[name]
-
-
-def _text(template: Value | int, values: Mapping[str, Value]) -> str:
-    """A value as CMake reads it, with options in place of their placeholders."""
-    if isinstance(template, bool):
-        return "ON" if template else "OFF"
-    if isinstance(template, tuple):
-        return ";".join(template)
-    return _PLACEHOLDER.sub(lambda match: _text(_value(match[1], values), {}), str(template))
-
-
-def _expand(entry: str, values: Mapping[str, Value]) -> Iterator[tuple[str, str | None, str | None]]:
-    """An entry that names a list option stands for one entry an item. Yields entry, option and item."""
-    for name in _PLACEHOLDER.findall(entry):
-        if isinstance(items := _value(name, values), tuple):
-            yield from ((_text(entry, {**values, name: item}), name, item) for item in items)
-            return
-    yield _text(entry, values), None, None
-
-
-def _each(entries: Iterable[str], values: Mapping[str, Value]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(text for entry in entries for text, _, _ in _expand(entry, values)))
+def _overlaid(base: Runtime, more: Runtime) -> Runtime:
+    """Arrays grow, and any other value that is set replaces."""
+    changes = {}
+    for field in dataclasses.fields(Runtime):
+        if value := getattr(more, field.name):
+            changes[field.name] = getattr(base, field.name) + value if isinstance(value, tuple) else value
+    return dataclasses.replace(base, **changes)
 
 
 def _requirements(build: Build, values: Mapping[str, Value]) -> Iterator[str]:
-    for text in _each(build.requires, values):
+    for entry in each_of(build.requires, values):
         try:
-            yield str(Requirement(text))
+            yield str(Requirement(entry))
         except InvalidRequirement:
-            raise InputError(f"'requires' holds '{text}', which is not a Python requirement") from None
+            raise InputError(f"'requires' holds '{entry}', which is not a Python requirement") from None
 
 
 def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value]) -> tuple[Artifact, ...]:
     found = {}
     for role, entries in (("library", build.libraries), ("module", build.modules), ("program", build.programs)):
-        for text, option, item in (each for entry in entries for each in _expand(entry, values)):
-            target, _, output = text.partition(":")
+        for filled, option, item in (each for entry in entries for each in expand(entry, values)):
+            target, _, output = filled.partition(":")
             name = output or target
             file = name if role == "program" else CORE_LIBRARIES.get(target, f"lib{name}.so")
             needs = recipe.data.options[option].needs.get(item, ()) if option and item else ()
@@ -180,9 +176,9 @@ def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value]) -> tup
     return tuple(found.values())
 
 
-def _runtime(recipe: Recipe, values: Mapping[str, Value] | None) -> Runtime:
-    architectures = () if values is None else _each(recipe.data.runtime.architectures, values)
-    return dataclasses.replace(recipe.data.runtime, backend=recipe.backend, architectures=architectures)
+def _runtime(recipe: Recipe, facts: Runtime, values: Mapping[str, Value] | None) -> Runtime:
+    architectures = () if values is None else each_of(facts.architectures, values)
+    return dataclasses.replace(facts, backend=recipe.backend, architectures=architectures)
 
 
 def _release(recipe: Recipe, values: Table[Value], features: frozenset[str]) -> str | None:
@@ -224,7 +220,7 @@ def _check_allowed(
     for pattern, reason in recipe.data.refuse.items():
         if fnmatchcase(name, pattern):
             raise InputError(f"{name} cannot be set: {reason}")
-    owners = _PLACEHOLDER.findall(str(recipe.data.build.cmake_defines.get(name, "")))
+    owners = placeholders.names(str(recipe.data.build.cmake_defines.get(name, "")))
     owners += [key for key, when in recipe.data.when.items() if any(name in t.cmake_defines for t in when.values())]
     if owners:
         raise InputError(f"{name} is set by the option '{owners[0]}'", hint=f"pass -o {owners[0]}=VALUE")

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from . import layout, options
+from . import layout, options, placeholders
 from .errors import InputError, suggest
 from .recipe_model import FORMAT, Build, RecipeFile
 from .schema import load, read_toml
@@ -56,6 +56,7 @@ def load_recipe(reference: str | Path) -> Recipe:
         chain.append((parent, *_read(parent)))
         if chain[1][2].extends is not None:
             raise InputError(f"{path}: 'extends' goes one level deep, but {parent.name} extends a recipe too")
+        _check_options_stay_in_charge(path, chain[0][2], chain[1][2])
 
     merged = read_toml(_BASE, FORMAT)
     for _, table, _ in reversed(chain):
@@ -83,6 +84,16 @@ def load_recipe(reference: str | Path) -> Recipe:
     )
 
 
+def _check_options_stay_in_charge(path: Path, child: RecipeFile, parent: RecipeFile) -> None:
+    """A fixed value in an option's place would pass by the option's checks, and make the manifest untrue."""
+    for key in ("cmake_defines", "compile_definitions"):
+        for name, value in getattr(child.build, key).items():
+            owners = placeholders.names(str(getattr(parent.build, key).get(name, "")))
+            if owners and not placeholders.names(str(value)):
+                message = f"{path}: 'build.{key}.{name}' is set by the option '{owners[0]}'"
+                raise InputError(message, hint=f"set 'options.{owners[0]}.default' instead")
+
+
 def _locate(reference: str, relative_to: Path) -> Path:
     if reference.lower().endswith(".toml") or "/" in reference:
         return relative_to / reference
@@ -97,7 +108,11 @@ def _name_from(path: Path) -> str:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], RecipeFile]:
+    """A stock recipe may extend a stock fragment, whose name begins with _. That counts as no level."""
     table = read_toml(path, FORMAT)
+    if path.parent == layout.RECIPES and (fragment := str(table.get("extends"))).startswith("_"):
+        del table["extends"]
+        table = _merge(_read(path.with_name(f"{fragment}.toml"))[0], table, appending=False)
     return table, load(RecipeFile, table, path)
 
 
@@ -124,8 +139,11 @@ def _check(data: RecipeFile) -> None:
         if name not in data.options:
             raise InputError(f"'when.{name}' is not an option", hint=suggest(name, data.options))
         for value in branches:
-            if value not in (valid := data.options[name].values):
+            if value not in (valid := data.options[name].branches):
                 raise InputError(f"'when.{name}.{value}' is not a value of that option", hint=suggest(value, valid))
+    for alias, name in data.aliases.items():
+        if name not in data.options:
+            raise InputError(f"'aliases.{alias}' names no option", hint=suggest(name, data.options))
     _check_without(data)
     for label, settings in data.releases.items():
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", label):
@@ -140,7 +158,7 @@ def _check_without(data: RecipeFile) -> None:
     """An entry may come from any table, whichever the options select."""
     tables = {"build": data.build}
     tables |= {f"when.{name}.{value}": table for name, each in data.when.items() for value, table in each.items()}
-    keys = [field.name for field in fields(Build) if field.name not in ("error", "without")]
+    keys = [field.name for field in fields(Build) if field.name not in ("error", "without", "runtime")]
     present = [entry for table in tables.values() for key in keys for entry in getattr(table, key)]
     for path, table in tables.items():
         for entry in table.without:

@@ -14,29 +14,12 @@ Strings = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Build:
-    """What goes into a build. In strings, {name} stands for the value of that option."""
-
-    cmake_defines: Annotated[Table[str | bool | int], "CMake cache variables"] = field(default_factory=Table)
-    compile_definitions: Annotated[Table[str | int], "Macros for the shipped targets"] = field(default_factory=Table)
-    compile_flags: Annotated[Strings, "Compiler arguments for the shipped targets, one in each entry"] = ()
-    link_libraries: Annotated[Strings, "Libraries that the shipped targets are linked to"] = ()
-    requires: Annotated[Strings, "The wheel's Python dependencies"] = ()
-    libraries: Annotated[tuple[Target, ...], "Shared libraries to ship"] = ()
-    modules: Annotated[tuple[Target, ...], "Backend modules to ship"] = ()
-    programs: Annotated[tuple[Target, ...], "Executables to ship"] = ()
-    patches: Annotated[Strings, "Unified diffs, beside the recipe or among the stock ones"] = ()
-    licenses: Annotated[Strings, "Licence files in upstream's tree that cover what is shipped"] = ()
-    without: Annotated[Strings, "Inherited entries and defines to leave out"] = ()
-    warnings: Annotated[Strings, "Shown with the plan"] = ()
-    error: Annotated[str | None, "Refuses the plan with this message"] = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class VendorLibrary:
     soname: Annotated[str, "As the module names it, such as libcublas.so.13"]
     requirement: Annotated[str, "The wheel that holds it, for the error message"] = ""
     folders: Annotated[Strings, "Where that wheel puts it, relative to site-packages"] = ()
+    fix: Annotated[str, "What to do if it is missing, where no wheel holds it"] = ""
+    preload: Annotated[bool, "False if it cannot be opened alone; it must then be in `library_folders`"] = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +29,53 @@ class Runtime:
     backend: Annotated[Name | None, "The name that people prefer or exclude it by; the recipe's by default"] = None
     vendors: Annotated[tuple[Literal["nvidia", "amd", "intel"], ...], "Whose GPUs it drives"] = ()
     portable: Annotated[bool, "A vendor's own backend wins over a portable one for the same card"] = False
+    second_choice: Annotated[bool, "Ranked after the vendor's own backend, and suggested last"] = False
     remote: Annotated[bool, "Its devices are RPC servers that the user names"] = False
     driver: Annotated[str | None, "The SONAME of the driver library, which the system provides"] = None
     driver_files: Annotated[Strings, "Patterns of other system files whose change calls for a new probe"] = ()
     driver_api: Annotated[Literal["cuda"] | None, "Lets the probe ask the driver for versions and architectures"] = None
     driver_minimum: Annotated[str | None, "The oldest version of that API that will do, such as 13.0"] = None
     device_nodes: Annotated[Strings, "Patterns of the device files that it opens, such as /dev/kfd"] = ()
-    architectures: Annotated[Strings, "GPU code in the module: sm_90, compute_90 for PTX, gfx1030"] = ()
+    architectures: Annotated[Strings, "GPU code in the module: sm_90, compute_90 for PTX, gfx1030, spir64"] = ()
     libraries: Annotated[tuple[VendorLibrary, ...], "Vendor libraries that it needs, in loading order"] = ()
+    library_folders: Annotated[Strings, "Where all of those may be, relative to site-packages"] = ()
+    library_variable: Annotated[str | None, "An environment variable that names a folder to try first"] = None
     variables: Annotated[Strings, "Patterns of the environment variables that change what it finds"] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """What goes into a build. In strings, {name} stands for the value of that option."""
+
+    cmake_defines: Annotated[Table[str | bool | int], "CMake cache variables"] = field(default_factory=Table)
+    compile_definitions: Annotated[Table[str | int], "Macros for the shipped targets"] = field(default_factory=Table)
+    compile_flags: Annotated[Strings, "Compiler arguments for the shipped targets, one in each entry"] = ()
+    device_flags: Annotated[Strings, "For compiling and linking; an entry may hold several, between spaces"] = ()
+    link_flags: Annotated[Strings, "Linker arguments for the shipped targets, one in each entry"] = ()
+    link_libraries: Annotated[Strings, "Libraries that the shipped targets are linked to"] = ()
+    requires: Annotated[Strings, "The wheel's Python dependencies"] = ()
+    libraries: Annotated[tuple[Target, ...], "Shared libraries to ship"] = ()
+    modules: Annotated[tuple[Target, ...], "Backend modules to ship"] = ()
+    programs: Annotated[tuple[Target, ...], "Executables to ship"] = ()
+    patches: Annotated[Strings, "Unified diffs, beside the recipe or among the stock ones"] = ()
+    licenses: Annotated[Strings, "Licence files in upstream's tree that cover what is shipped"] = ()
+    needs_programs: Annotated[Table[str], "Programs that must be on PATH, and how to get each"] = field(
+        default_factory=Table
+    )
+    runtime: Annotated[Runtime | None, "Added to the recipe's `runtime` table"] = None
+    without: Annotated[Strings, "Inherited entries and defines to leave out"] = ()
+    warnings: Annotated[Strings, "Shown with the plan"] = ()
+    error: Annotated[str | None, "Refuses the plan with this message"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    """Where toolchain=system looks. An entry with a $VARIABLE that is not set is passed over."""
+
+    c_compilers: Annotated[Strings, "Tried in this order, unless CC is set"] = ("cc", "gcc", "clang")
+    cxx_compilers: Annotated[Strings, "Tried in this order, unless CXX is set"] = ("c++", "g++", "clang++")
+    needs_flag: Annotated[str | None, "A flag that the C++ compiler must know"] = None
+    prefixes: Annotated[Strings, "Folders that hold include/ and lib/"] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +88,15 @@ class RecipeFile:
     distribution: Annotated[Name | None, "The wheel's name; inherited, or llamawheel-NAME"] = None
     platforms: Annotated[Strings, "Where it can be built"] = ()
     toolchain_lock: Annotated[str, "The managed toolchain: a stock lock, or a file relative to this one"] = ""
+    system: Annotated[System, "The system toolchain"] = field(default_factory=System)
     memory_per_job: Annotated[int, "MiB that one compiler may need, which caps the jobs"] = 1536
     options: Annotated[Table[Option], "What -o may set"] = field(default_factory=Table)
     build: Annotated[Build, "Applies always"] = field(default_factory=Build)
     when: Annotated[Table[Table[Build]], "[when.OPTION.VALUE] applies for that value"] = field(default_factory=Table)
     refuse: Annotated[Table[str], "Patterns of defines that -D may not set, and why"] = field(default_factory=Table)
+    aliases: Annotated[Table[str], "Names that people know from elsewhere, and the option for each"] = field(
+        default_factory=Table
+    )
     releases: Annotated[Table[Table[Setting]], "Named option sets, published beside the default one"] = field(
         default_factory=Table
     )

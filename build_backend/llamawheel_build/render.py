@@ -104,12 +104,15 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
     if toolchain.prefix:
         cached["CMAKE_FIND_ROOT_PATH"] = toolchain.prefix
         cached |= {f"CMAKE_FIND_ROOT_PATH_MODE_{kind}": "ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")}
-    cached |= plan.cmake_defines
+    if toolchain.other_prefixes:
+        cached["CMAKE_PREFIX_PATH"] = ";".join(map(str, toolchain.other_prefixes))
+    cached |= {**toolchain.cmake_defines, **plan.cmake_defines}
     local = {
         "LLAMAWHEEL_KIND": plan.kind,
         "LLAMAWHEEL_PACKAGE": plan.package,
         "LLAMAWHEEL_TARGETS": ";".join(artifact.target for artifact in plan.artifacts),
         "LLAMAWHEEL_MODULES": ";".join(artifact.target for artifact in plan.artifacts if artifact.role == "module"),
+        "LLAMAWHEEL_LIBRARY_FOLDERS": ";".join(plan.runtime.library_folders),
         "LLAMAWHEEL_CXX_FLOOR": toolchain.cxx_floor or "",
     }
     lines = ["# Rendered from the plan."]
@@ -123,8 +126,10 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
 
     lines.append("function(llamawheel_apply_plan target)")
     definitions = [f"-D{name}={value}" for name, value in plan.compile_definitions.items()]
-    if flags := [*definitions, *plan.compile_flags]:
+    if flags := [*definitions, *plan.compile_flags, *toolchain.flags]:
         lines.append(f"    target_compile_options(${{target}} PRIVATE {_options(flags)})")
+    if flags := [*plan.link_flags, *toolchain.flags]:
+        lines.append(f"    target_link_options(${{target}} PRIVATE {_options(flags)})")
     lines += [f"    target_link_libraries(${{target}} PRIVATE {quote(name)})" for name in plan.link_libraries]
     lines.append("endfunction()")
     return "\n".join(lines) + "\n"

@@ -3,18 +3,19 @@
 import hashlib
 import re
 import shutil
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from . import cache, conda, process
+from . import cache, compilers, conda, vendor_wheels
 from .errors import InputError, ToolchainError
 from .host import Host
 from .plan import Plan
 from .progress import Reporter
+from .recipe_model import System
+from .schema import Table
 from .toolchain_lock import ToolchainLock, lock_text, read_lock
-
-# The first releases that know AMX and AVX-VNNI, which the CPU variants use.
-OLDEST = {"gcc": 11, "clang": 12}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,20 +29,37 @@ class Toolchain:
     link_specs: Path | None = None
     cxx_floor: Path | None = None
     policy: str | None = None  # None: the wheel gets the tag that its binaries turn out to meet
+    flags: tuple[str, ...] = ()
+    cmake_defines: Table[str] = field(default_factory=Table)
+    other_prefixes: tuple[Path, ...] = ()  # where a system toolchain's libraries are, besides the usual places
+    program_folders: tuple[Path, ...] = ()  # of what a managed build needs from the machine
+
+    @property
+    def library_folders(self) -> list[Path]:
+        return [each / "lib" for each in (self.prefix, *self.other_prefixes) if each]
 
 
 def prepare(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
-    if plan.options["toolchain"] == "system":
-        return _system(host)
-    return _managed(plan.toolchain_lock, host, reporter)
+    folders = tuple(_program_folders(plan, host))
+    if plan.options["toolchain"] == "managed":
+        return replace(_managed(plan.toolchain_lock, host, reporter), program_folders=folders)
+    found = _system(plan.system, host)
+    reporter.note(f"using {found.cxx_compiler}, which is {found.description}")
+    return found
 
 
 def refresh_lock(path: Path, host: Host) -> ToolchainLock:
     lock = read_lock(path)
-    solved = (
-        replace(each, packages=conda.solve(each.specs, lock.subdir, host.cache / "conda")) for each in lock.groups
-    )
-    lock = replace(lock, groups=tuple(solved))
+    with tempfile.TemporaryDirectory() as folder:
+        groups = tuple(
+            replace(
+                group,
+                packages=conda.solve(group.specs, lock.subdir, host.cache / "conda"),
+                wheels=tuple(vendor_wheels.measure(each, Path(folder), host) for each in group.wheels),
+            )
+            for group in lock.groups
+        )
+    lock = replace(lock, groups=groups)
     cache.write_atomically(path, lock_text(lock).encode())
     return lock
 
@@ -57,17 +75,19 @@ def _managed(path: Path, host: Host, reporter: Reporter) -> Toolchain:
     with cache.locked(root, reporter):
         if not all(each.exists() for each in (mark, *named)):
             shutil.rmtree(root, ignore_errors=True)
-            size = sum(package.size for group in lock.groups for package in group.packages)
+            size = sum(package.size for group in lock.groups for package in group.contents)
             with reporter.step(f"installing the {path.stem} toolchain ({size / 1e6:.0f} MB)"):
                 for group in lock.groups:
                     conda.install(group.packages, root / group.folder, host.cache / "conda")
+                    for wheel in group.wheels:
+                        vendor_wheels.install(wheel, root / group.folder, host)
             if missing := [each for each in named if not each.exists()]:
                 raise ToolchainError(f"{path}: no package provides {missing[0].relative_to(root)}")
             mark.touch()
-    family, version = _identify(root / lock.cxx_compiler, "c++", {})
+    family, version = compilers.identify(root / lock.cxx_compiler, "c++", {})
     return Toolchain(
         description=f"{family} {version}",
-        key=lock.digest,
+        key=lock.key,
         c_compiler=root / lock.c_compiler,
         cxx_compiler=root / lock.cxx_compiler,
         ccache=root / lock.ccache,
@@ -75,45 +95,39 @@ def _managed(path: Path, host: Host, reporter: Reporter) -> Toolchain:
         link_specs=root / lock.link_specs if lock.link_specs else None,
         cxx_floor=root / lock.cxx_floor if lock.cxx_floor else None,
         policy=lock.policy,
+        flags=tuple(each.replace("{root}", str(root)) for each in lock.flags),
+        cmake_defines=Table((name, each.replace("{root}", str(root))) for name, each in lock.cmake_defines.items()),
     )
 
 
-def _system(host: Host) -> Toolchain:
+def _system(wanted: System, host: Host) -> Toolchain:
     environment = host.passed("system")
-    search = environment.get("PATH", "")
-    hint = "or leave out -o toolchain=system to have compilers installed for you"
-    found = []
-    for variable, language, names in (("CC", "c", "cc gcc clang"), ("CXX", "c++", "c++ g++ clang++")):
-        candidates = [environment[variable]] if variable in environment else names.split()
-        program = next(filter(None, (shutil.which(name, path=search) for name in candidates)), None)
-        if program is None:
-            wanted = " or ".join(f"'{name}'" for name in candidates)
-            raise ToolchainError(f"there is no compiler {wanted}", hint=f"set {variable} to one program, {hint}")
-        family, version = _identify(Path(program), language, environment)
-        if int(version.partition(".")[0]) < OLDEST[family]:
-            raise ToolchainError(
-                f"{program} is {family} {version}, but {family} {OLDEST[family]} or later is needed",
-                hint=f"set {variable} to a newer one, {hint}",
-            )
-        found.append((Path(program).absolute(), f"{family} {version}"))
-    ccache = shutil.which("ccache", path=search)
+    c, cxx = (
+        compilers.find(variable, language, compilers.expanded(names, host.environ), environment)
+        for variable, language, names in (("CC", "c", wanted.c_compilers), ("CXX", "c++", wanted.cxx_compilers))
+    )
+    if wanted.needs_flag and not compilers.accepts(cxx[0], wanted.needs_flag, environment):
+        roots = sorted({name for each in wanted.cxx_compilers for name in re.findall(r"\$(\w+)", each)})
+        raise ToolchainError(
+            f"{cxx[0]} is {cxx[1]}, which does not know {wanted.needs_flag}",
+            hint=f"set {' or '.join([*roots, 'CXX'])} for one that does, {compilers.MANAGED_HINT}",
+        )
+    ccache = shutil.which("ccache", path=environment.get("PATH", ""))
+    prefixes = tuple(Path(each).absolute() for each in compilers.expanded(wanted.prefixes, host.environ))
     return Toolchain(
-        description=found[1][1],
-        key=hashlib.sha256(repr((found, ccache)).encode()).hexdigest()[:12],
-        c_compiler=found[0][0],
-        cxx_compiler=found[1][0],
+        description=cxx[1],
+        key=hashlib.sha256(repr((c, cxx, ccache, prefixes)).encode()).hexdigest()[:12],
+        c_compiler=c[0],
+        cxx_compiler=cxx[0],
         ccache=Path(ccache).absolute() if ccache else None,
+        other_prefixes=prefixes,
     )
 
 
-def _identify(compiler: Path, language: str, environment: dict[str, str]) -> tuple[str, str]:
-    """Asks the preprocessor, since the text of --version is up to each distribution."""
-    result = process.run([compiler, "-x", language, "-dM", "-E", "-"], env=environment, timeout=60)
-    macros = dict(re.findall(r"#define (\w+) (\d+)$", result.output, re.MULTILINE))
-    for family, names in (
-        ("clang", ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")),
-        ("gcc", ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")),
-    ):
-        if result.status == 0 and names[0] in macros:
-            return family, ".".join(macros.get(name, "0") for name in names)
-    raise ToolchainError(f"{compiler} does not work as gcc or clang: {result.detail}")
+def _program_folders(plan: Plan, host: Host) -> Iterator[Path]:
+    for name, remedy in plan.needs_programs.items():
+        if not (program := shutil.which(name, path=host.environ.get("PATH", ""))):
+            raise ToolchainError(
+                f"{plan.recipe}: these options need the program {name}, which is not on PATH", hint=remedy
+            )
+        yield Path(program).absolute().parent

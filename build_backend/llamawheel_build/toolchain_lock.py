@@ -1,13 +1,13 @@
 """The lock of a managed toolchain: conda-forge packages by name, version and hash."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import tomli_w
 
-from .schema import Matches, load, plain, read_toml
+from .schema import Matches, Table, load, plain, read_toml
 from .upstream import Sha256
 
 FORMAT = 1
@@ -27,12 +27,25 @@ class Package:
 
 
 @dataclass(frozen=True, kw_only=True)
+class VendorWheel:
+    name: Word
+    version: Word
+    sha256: Sha256 | None = None
+    size: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Group:
     """Packages that are solved and installed together, in a folder of their own."""
 
     folder: Word
     specs: tuple[str, ...]
     packages: tuple[Package, ...] = ()
+    wheels: tuple[VendorWheel, ...] = ()  # from the package index, unpacked over the packages
+
+    @property
+    def contents(self) -> tuple[Package | VendorWheel, ...]:
+        return (*self.packages, *self.wheels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +60,21 @@ class ToolchainLock:
     ccache: str
     link_specs: str | None = None  # conda's gcc adds its own folder to RPATH unless given these
     cxx_floor: str | None = None  # the oldest libstdc++ that the policy allows
+    # In both, {root} is that folder.
+    flags: tuple[str, ...] = ()  # for compiling and linking the shipped targets
+    cmake_defines: Table[str] = field(default_factory=Table)  # for a compiler that does not know its own sysroot
     groups: tuple[Group, ...]
 
     @property
     def digest(self) -> str:
-        content = [(group.folder, [package.sha256 for package in group.packages]) for group in self.groups]
+        content = [(group.folder, [package.sha256 for package in group.contents]) for group in self.groups]
         return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
+
+    @property
+    def key(self) -> str:
+        """`digest` names the installed files; this also covers how the compilers are called."""
+        calling = (self.flags, dict(self.cmake_defines))
+        return hashlib.sha256(repr((self.digest, calling)).encode()).hexdigest()[:12] if any(calling) else self.digest
 
 
 def read_lock(path: Path) -> ToolchainLock:
@@ -60,4 +82,12 @@ def read_lock(path: Path) -> ToolchainLock:
 
 
 def lock_text(lock: ToolchainLock) -> str:
-    return "# `llamawheel-build lock` writes the packages from the specs.\n" + tomli_w.dumps(plain(lock))
+    table = plain(lock)
+    for each, optional in (
+        (table, "flags"),
+        (table, "cmake_defines"),
+        *((group, "wheels") for group in table["groups"]),
+    ):
+        if not each[optional]:
+            del each[optional]
+    return "# `llamawheel-build lock` writes the packages from the specs.\n" + tomli_w.dumps(table)

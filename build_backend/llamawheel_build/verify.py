@@ -33,7 +33,14 @@ class Verified:
     warnings: tuple[str, ...]
 
 
-def verify(wheel: Path, host: Host, *, core_libraries: Path | None = None, others: Iterable[Path] = ()) -> Verified:
+def verify(
+    wheel: Path,
+    host: Host,
+    *,
+    core_libraries: Path | None = None,
+    others: Iterable[Path] = (),
+    vendor_libraries: Iterable[Path] = (),
+) -> Verified:
     """A wheel that needs the core is loaded on `core_libraries`, or on a core among `others` or near it."""
     described = wheelfile.read_manifest(wheel)
     try:
@@ -56,7 +63,7 @@ def verify(wheel: Path, host: Host, *, core_libraries: Path | None = None, other
             if described.kind != "core" and core_libraries is None:
                 core_libraries = _unpack_core(described.build_id, [*others, *_nearby(wheel)], site)
             try:
-                problems = list(_load_test(unpacked, site, core_libraries, host))
+                problems = list(_load_test(unpacked, site, core_libraries, vendor_libraries, host))
             except _CannotLoadHere as reason:
                 warnings.append(f"{wheel.name}: the load test was skipped, because {reason}")
     if problems:
@@ -85,14 +92,16 @@ def _unpack_core(build_id: str, candidates: Iterable[Path], site: Path) -> Path 
     return None
 
 
-def _load_test(wheel: checks.Unpacked, site: Path, core_libraries: Path | None, host: Host) -> Iterator[str]:
+def _load_test(
+    wheel: checks.Unpacked, site: Path, core_libraries: Path | None, vendor_libraries: Iterable[Path], host: Host
+) -> Iterator[str]:
     described = wheel.manifest
     if described.platform != host.platform:
         raise _CannotLoadHere(f"this machine is not {described.platform}")
     if described.kind != "core" and core_libraries is None:
         raise _CannotLoadHere(f"no core wheel with build id {described.build_id} was given or lies beside it")
 
-    folders = [core_libraries, *(host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
+    folders = [core_libraries, *vendor_libraries, *(host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
     env = {"LD_LIBRARY_PATH": os.pathsep.join(str(each) for each in folders if each), "PYTHONUTF8": "1"}
     paths = {artifact: site / wheel.package / artifact.file for artifact in described.artifacts}
     libraries = [path for artifact, path in paths.items() if artifact.role != "program"]

@@ -89,6 +89,6 @@ def test_any_text_is_refused_or_gives_a_value_that_parses_to_itself():
         except InputError:
             continue
         accepted += 1
-        assert set(options.words(value)) <= set(DECLARED[name].values)
+        assert set(options.words(value)) <= set(DECLARED[name].branches)
         assert resolve(**{name: value})[name] == value
     assert accepted > 50
