@@ -60,6 +60,13 @@ class Event {
     _exit(0);
 }
 
+// The end of stderr becomes the reason, so a backend's banner must not push the cause out of it.
+void log_problems(ggml_log_level level, const char *text, void *) {
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR) {
+        fputs(text, stderr);
+    }
+}
+
 void *open_library(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -193,6 +200,7 @@ int main(int argc, char **argv) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fcntl(report_fd, F_SETFD, FD_CLOEXEC);
 
+    ggml_log_set(log_problems, nullptr);
     if (cuda_driver) {
         query_cuda_driver(cuda_driver);
     }

@@ -70,6 +70,8 @@ int32_t lw_chat_tokens(lw_model *model, const char *variables);
 // Forgets all after the first `count` tokens. Returns how many remain, which may be none.
 int32_t lw_rewind(lw_model *model, int32_t count);
 int32_t lw_evaluate(lw_model *model, const int32_t *tokens, int32_t count, int32_t position);
+// The scores for the token after the last evaluated one.
+int32_t lw_logits(lw_model *model);
 int32_t lw_embed(lw_model *model, const int32_t *tokens, int32_t count);
 int32_t lw_sampler_new(int32_t vocabulary_size, float temperature, int32_t top_k, float top_p, float min_p,
                        float repeat_penalty, uint32_t seed, llama_sampler **sampler);

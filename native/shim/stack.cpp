@@ -3,14 +3,16 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include <exception>
 #include <new>
+#include <optional>
+
+#include "guard.h"
 
 namespace {
 
 struct Job {
     const std::function<void()> &body;
-    std::exception_ptr error;
+    std::optional<lw::Failure> error;
 };
 thread_local Job *current;
 
@@ -20,7 +22,8 @@ void run_current() {
     try {
         job.body();
     } catch (...) {
-        job.error = std::current_exception();
+        const auto status = static_cast<lw_status>(lw::Call::failed());
+        job.error.emplace(lw_error(), status);
     }
 }
 
@@ -31,7 +34,7 @@ void lw::with_stack(size_t bytes, const std::function<void()> &body) {
     if (stack == MAP_FAILED) {
         throw std::bad_alloc();
     }
-    Job job{body, nullptr};
+    Job job{body, std::nullopt};
     current = &job;
     ucontext_t caller, callee;
     getcontext(&callee);
@@ -43,6 +46,6 @@ void lw::with_stack(size_t bytes, const std::function<void()> &body) {
     current = nullptr;
     munmap(stack, bytes);
     if (job.error) {
-        std::rethrow_exception(job.error);
+        throw *job.error;
     }
 }

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from . import architectures, integrity, libraries, system, visibility
-from .manifest import VendorLibrary, Wheel
+from .manifest import Facts, Wheel
 from .report import Backend, Gpu
 from .settings import Settings
 from .store import Store
@@ -32,7 +33,18 @@ class Rejected(Exception):
 
 def outcome(wheel: Wheel, status: str, reason: str = "", fix: str = "") -> Backend:
     facts = wheel.facts
-    return Backend(facts.backend, status, reason, fix, wheel.distribution, facts.portable, facts.remote, facts.vendors)
+    return Backend(
+        facts.backend,
+        status,
+        reason,
+        fix,
+        wheel.distribution,
+        facts.portable,
+        facts.remote,
+        facts.vendors,
+        (),
+        facts.second_choice,
+    )
 
 
 def reinstall(distribution: str) -> str:
@@ -71,7 +83,7 @@ def check_machine(wheel: Wheel, gpus: tuple[Gpu, ...], settings: Settings, sites
     if cards and not overridden and all(card and not architectures.covers(facts.architectures, card) for card in cards):
         raise Rejected(*unsupported(wheel, ", ".join(sorted(set(map(str, cards))))))
 
-    preloads = tuple(_vendor_library(each, sites, search) for each in facts.libraries)
+    preloads = tuple(_preloads(facts, settings.environ, sites))
     return Candidate(wheel, wheel.path(wheel.having("module")[0].file), driver, preloads)
 
 
@@ -118,13 +130,21 @@ def _check_permission(patterns: tuple[str, ...], root: str) -> None:
             raise Rejected("no_permission", f"no permission to open {nodes[0].removeprefix(root)}", fix)
 
 
-def _vendor_library(library: VendorLibrary, sites: list[str], search: list[str]) -> str:
+def _preloads(facts: Facts, environ: dict[str, str], sites: list[str]) -> Iterator[str]:
     """The vendor's wheel wins over the system's copy, since its version is the one that was pinned."""
-    folders = [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in library.folders]
-    folders += [os.path.join(sys.prefix, "lib"), *search]
-    if path := libraries.already_loaded(library.soname) or libraries.find(library.soname, folders):
-        return path
-    others = libraries.other_versions(library.soname, folders)
-    reason = f"{library.soname} is not installed" + (f"; {others[0]} is another version" if others else "")
-    fix = f'pip install "{library.requirement}"' if library.requirement else f"install {library.soname}"
-    raise Rejected("missing_library", reason, fix)
+    chosen = environ.get(facts.library_variable or "")
+    if chosen and not os.path.isdir(chosen := os.path.abspath(os.path.expanduser(chosen))):
+        raise Rejected("missing_library", f"{facts.library_variable} names {chosen}, which is no folder", "correct it")
+    for library in facts.libraries:
+        relative = (*library.folders, *facts.library_folders)
+        folders = [chosen, os.path.join(chosen, "lib")] if chosen else []
+        folders += [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in relative]
+        folders += [os.path.join(sys.prefix, "lib"), *libraries.search_path(environ)]
+        path = libraries.already_loaded(library.soname) or libraries.find(library.soname, folders)
+        if path is None:
+            others = libraries.other_versions(library.soname, folders)
+            reason = f"{library.soname} is not installed" + (f"; {others[0]} is another version" if others else "")
+            fix = f'pip install "{library.requirement}"' if library.requirement else f"install {library.soname}"
+            raise Rejected("missing_library", reason, library.fix or fix)
+        if library.preload:
+            yield path

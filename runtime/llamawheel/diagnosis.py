@@ -1,5 +1,6 @@
 """`doctor`: a fresh look at everything, and its replay on another machine."""
 
+import contextlib
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -67,8 +68,9 @@ def _examined(processor: Backend, survey: Survey) -> Backend:
 def _host(survey: Survey) -> dict[str, Any]:
     settings = survey.settings
     variables = {name: value for name, value in settings.environ.items() if name.startswith("LLAMAWHEEL_")}
-    for wheel in (survey.core, *(candidate.wheel for candidate in survey.candidates.values())):
-        variables |= checks.relevant_variables(wheel, settings.environ)
+    for folder in (survey.core.folder, *plugins.find(plugins.BACKENDS).values()):
+        with contextlib.suppress(manifest.ManifestError):
+            variables |= checks.relevant_variables(manifest.read(folder), settings.environ)
     return {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "libc": os.confstr("CS_GNU_LIBC_VERSION"),

@@ -78,7 +78,10 @@ def survey(settings: Settings, preference: Preference, *, afresh: bool = False) 
         backends=(*(probed if afresh else map(recall.without_free_memory, probed)), *unreadable, processor),
         gpus=gpus,
         visibility=visibility.masks(settings.environ),
-        offers=tuple(Offer(extra, each.backend, each.vendors, each.portable) for extra, each in core.catalog.items()),
+        offers=tuple(
+            Offer(extra, each.backend, each.vendors, each.portable, each.second_choice)
+            for extra, each in core.catalog.items()
+        ),
         servers=settings.servers,
     )
     return Survey(core, findings, candidates, settings)

@@ -45,6 +45,11 @@ class Generator:
         finally:
             shim.raw.lw_sampler_delete(sampler)
 
+    def logits(self, prompt: list[int]) -> list[float]:
+        with self.lock:
+            self._evaluate(list(prompt))
+            return self._shim.floats("lw_logits", self._handle)
+
     def disown(self) -> None:
         """After an interrupted call the next one must take the slow path, which clears the interruption."""
         self._owner = None

@@ -62,6 +62,14 @@ def prepare(tool: str, arguments: Sequence[str]) -> Launch:
     )
 
 
+def forced_environment(backend: str) -> tuple[Device, dict[str, str]]:
+    """For any other program on the core's libraries: the best device of `backend`, and the variables that load it."""
+    settings, preference = request.make(force=backend).read()
+    survey = discovery.survey(settings, preference)
+    device = selection.require(selection.select(survey.findings, preference))
+    return device, settings.environ | _libraries(survey, [device.wheel])
+
+
 def _take(arguments: list[str], flags: Sequence[str]) -> list[str]:
     """Removes each of `flags` with its value, and returns the values."""
     values = []
@@ -112,7 +120,8 @@ def _libraries(survey: Survey, wheels: Sequence[str]) -> dict[str, str]:
     core, processor = survey.core, survey.findings.backends[-1].devices[0]
     candidates = [survey.candidates[name] for name in dict.fromkeys(wheels) if name in survey.candidates]
     modules = [*(each.module for each in candidates), core.path(cpu.module(core, processor).file)]
-    folders = [core.path("lib"), *(os.path.dirname(path) for each in candidates for path in each.preloads)]
+    # The last first: a runtime that the user chose must win over the wheel that holds its helpers.
+    folders = [core.path("lib"), *(os.path.dirname(path) for each in candidates for path in reversed(each.preloads))]
     # The variable cannot hold a folder with a separator in its name. RUNPATH still finds the core then.
     folders = [folder for folder in folders if not {":", ";"} & set(folder)]
     return {

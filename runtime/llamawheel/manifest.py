@@ -21,6 +21,8 @@ class VendorLibrary(NamedTuple):
     soname: str
     requirement: str = ""
     folders: tuple[str, ...] = ()
+    fix: str = ""
+    preload: bool = True
 
 
 class Facts(NamedTuple):
@@ -29,6 +31,7 @@ class Facts(NamedTuple):
     backend: str
     vendors: tuple[str, ...] = ()
     portable: bool = False
+    second_choice: bool = False
     remote: bool = False
     driver: str | None = None
     driver_files: tuple[str, ...] = ()
@@ -37,6 +40,8 @@ class Facts(NamedTuple):
     device_nodes: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     libraries: tuple[VendorLibrary, ...] = ()
+    library_folders: tuple[str, ...] = ()
+    library_variable: str | None = None
     variables: tuple[str, ...] = ()
 
 

@@ -21,6 +21,7 @@ DEFAULT_CONTEXT_LIMIT = 4096
 TEXT_LIMIT = 4 << 20
 # No token is longer, so a text past this many bytes for each place in the context is refused unread.
 _LONGEST_TOKEN = 256
+_MOST_THREADS = 512  # ggml's limit
 
 Prompt = str | Sequence[int]
 Messages = Iterable[Mapping[str, object]]
@@ -52,26 +53,18 @@ class Model:
         """A `device` other than "auto" is forced. By default all layers are offloaded, the context is the
         trained one up to 4096 tokens, and the threads follow the cores that this process may use."""
         self.path = os.fsdecode(path)
-        given = request.make(force=device.name if isinstance(device, Device) else device, rpc=rpc)
-        asked = loader.process.request
-        asked = asked._replace(
-            force=given.force or asked.force,
-            exclude=() if given.force else asked.exclude,
-            strict=strict or asked.strict,
-            rpc=asked.rpc if rpc is None else given.rpc,
-        )
-        layers = placement.ALL_LAYERS if gpu_layers in (None, -1) else whole("gpu_layers", gpu_layers or 0, 0)
-        if layers == 0 and not given.force:
-            asked = asked._replace(force=("cpu",), exclude=())
+        asked = _request(device, strict, rpc, cpu_only=gpu_layers == 0)
+        if threads is None:
+            threads = min(_MOST_THREADS, resources.threads(asked.read()[0].root))
+        if context_size is not None:
+            context_size = whole("context_size", context_size, 2, 1 << 24)
         shape = placement.Shape(
-            gpu_layers=layers,
-            context_size=-DEFAULT_CONTEXT_LIMIT
-            if context_size is None
-            else whole("context_size", context_size, 2, 1 << 24),
+            gpu_layers=placement.ALL_LAYERS
+            if gpu_layers is None or gpu_layers == -1
+            else whole("gpu_layers", gpu_layers, 0),
+            context_size=context_size or -DEFAULT_CONTEXT_LIMIT,
             batch_size=whole("batch_size", batch_size, 1, 1 << 16),
-            threads=min(512, resources.threads(asked.read()[0].root))
-            if threads is None
-            else whole("threads", threads, 1, 512),
+            threads=whole("threads", threads, 1, _MOST_THREADS),
         )
         placement.check_file(self.path)
 
@@ -113,6 +106,13 @@ class Model:
         with self._native():
             tokens = self._shim.tokens("lw_chat_tokens", self._handle, encoded)
         return self._start(tokens, options)
+
+    def logits(self, prompt: Prompt) -> list[float]:
+        """The score of each token of the vocabulary as the next one."""
+        tokens = self._prompt_tokens(prompt, "prompt")
+        self._check_prompt(tokens)
+        with self._native():
+            return self._generator.logits(tokens)
 
     def embed(self, text: Prompt, *, normalize: bool = True) -> list[float]:
         """Pooled as the model says, or by the mean."""
@@ -163,10 +163,13 @@ class Model:
 
     def _start(self, tokens: list[int], options: Options) -> Iterator[str]:
         steering = sampling.read(options)
+        self._check_prompt(tokens)
+        return self._stream(tokens, steering)
+
+    def _check_prompt(self, tokens: list[int]) -> None:
         if not self._can_generate:
             raise ModelError(f"{self.path} does not generate text; it may be a model for embed()")
         self._check_length(tokens, "prompt", self.context_size - 1)
-        return self._stream(tokens, steering)
 
     def _stream(self, tokens: list[int], steering: sampling.Sampling) -> Iterator[str]:
         with self._native():
@@ -206,6 +209,21 @@ class Model:
             yield
         except NativeError as error:
             raise ModelError(str(error)) from None
+
+
+def _request(device: Names | Device, strict: bool, rpc: Names | None, *, cpu_only: bool) -> request.Request:
+    """The arguments of the last `load()`, with the model's own over them."""
+    if isinstance(device, Device):
+        # A server's devices are numbered by its place in the list, so only their ids stay the same.
+        device, rpc = (str(device.id), device.server) if device.server else (device.name, rpc)
+    own, last = request.make(force=device, rpc=rpc), loader.process.request
+    force = own.force or (("cpu",) if cpu_only else ())
+    return last._replace(
+        force=force or last.force,
+        exclude=() if force else last.exclude,
+        strict=strict or last.strict,
+        rpc=last.rpc if own.rpc is None else own.rpc,
+    )
 
 
 def _checked(messages: Messages) -> list[dict[str, object]]:

@@ -34,6 +34,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result's type, then the argume
     "lw_chat_tokens": (_I, _P, c_char_p),
     "lw_rewind": (_I, _P, _I),
     "lw_evaluate": (_I, _P, _P, _I, _I),
+    "lw_logits": (_I, _P),
     "lw_embed": (_I, _P, _P, _I),
     "lw_sampler_new": (_I, _I, c_float, _I, c_float, c_float, c_float, c_uint32, _P),
     "lw_sampler_delete": (None, _P),

@@ -55,6 +55,7 @@ class Backend(NamedTuple):
     remote: bool = False
     vendors: tuple[str, ...] = ()
     devices: tuple[Device, ...] = ()
+    second_choice: bool = False
 
 
 class Gpu(NamedTuple):
@@ -72,6 +73,7 @@ class Offer(NamedTuple):
     backend: str
     vendors: tuple[str, ...] = ()
     portable: bool = False
+    second_choice: bool = False
 
 
 class Findings(NamedTuple):

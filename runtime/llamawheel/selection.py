@@ -8,7 +8,7 @@ from .report import Backend, Device, Findings, Offer, Preference, Report
 
 CPU = "cpu"
 _TYPE_ORDER = {"gpu": 0, "igpu": 1}
-_SOFTWARE = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "microsoft basic render")
+_SOFTWARE = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "microsoft basic render", "(cpu stand-in)")
 _BY_CHOICE = ("excluded", "hidden")
 _NO_HARDWARE = ("no_driver", "no_device", "missing_library", "not_installed")
 _VENDOR_NAMES = {"nvidia": "an NVIDIA", "amd": "an AMD", "intel": "an Intel"}
@@ -66,8 +66,8 @@ def peers(device: Device, devices: Sequence[Device]) -> list[Device]:
 
 
 def install_command(extra: str) -> str:
-    """Without --no-index, pip could take a stranger's package of our name."""
-    return f'pip install --no-index --find-links WHEELHOUSE "llamawheel[{extra}]"'
+    """By path, so that the vendor's wheels come from the index but no stranger's package of our name can."""
+    return f"add llamawheel[{extra}] with: pip install WHEELHOUSE/llamawheel_{extra.replace('-', '_')}-*.whl"
 
 
 def _screen(backend: Backend, findings: Findings, preference: Preference) -> Backend:
@@ -107,6 +107,7 @@ def _rank(device: Device, backend: Backend, preference: Preference) -> tuple[obj
         not backend.remote,  # naming a server is asking for it
         _TYPE_ORDER.get(device.type, len(_TYPE_ORDER)),
         backend.portable,
+        backend.second_choice,
         0 if backend.remote else -device.memory_total,
         device.wheel,
         len(device.name),
@@ -137,13 +138,14 @@ def _missing(installed: Sequence[Backend], findings: Findings, preference: Prefe
     known: list[Device | Backend] = [*installed, *(each for backend in findings.backends for each in backend.devices)]
     for name in (*preference.only, *preference.prefer, *(["rpc"] if findings.servers else [])):
         if not any(is_named(name, each) for each in known) and name not in findings.servers:
-            offer = next((each for each in findings.offers if name in (each.extra, each.backend)), None)
+            named = [each for each in findings.offers if name in (each.extra, each.backend)]
+            offer = min(named, key=lambda each: each.second_choice, default=None)
             reasons[name] = (f"no installed backend or device is named '{name}'", offer)
     for vendor in dict.fromkeys(gpu.vendor for gpu in findings.gpus):
         served = any(vendor in backend.vendors for backend in installed)
         if not served and not preference.only and not visibility.hides_all(vendor, findings.visibility):
             fitting = [each for each in findings.offers if vendor in each.vendors]
-            offer = min(fitting, key=lambda each: each.portable, default=None)
+            offer = min(fitting, key=lambda each: (each.second_choice, each.portable), default=None)
             if not {vendor, *((offer.backend, offer.extra) if offer else ())} & set(preference.exclude):
                 reason = f"this machine has {_VENDOR_NAMES.get(vendor, vendor)} GPU, but no backend for it is installed"
                 reasons[offer.backend if offer else vendor] = (reason, offer)

@@ -138,9 +138,7 @@ def _loading_problem(outcome: Outcome, by_kind: Mapping[str, list[dict[str, Any]
 
 
 def _tail(outcome: Outcome) -> str:
-    """The end of stderr on one line, without control characters and the loader's own chatter."""
-    lines = [
-        line for line in outcome.stderr.splitlines() if line.strip() and not line.startswith("load_backend: loaded")
-    ]
+    """The end of stderr on one line, without control characters."""
+    lines = [line for line in outcome.stderr.splitlines() if line.strip()]
     text = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", "", " | ".join(line.strip() for line in lines[-3:]))
     return f": {text[-300:]}" if text else ""

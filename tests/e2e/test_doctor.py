@@ -34,7 +34,6 @@ def test_the_json_has_the_fixed_names(troubled):
 
 def test_the_text_fits_one_screen_and_gives_reason_and_fix(troubled):
     text = troubled.cli("doctor").stdout
-    print(text)
     assert len(text.splitlines()) <= 50
     for words in ("VULKAN0 (NVIDIA Stand-in)", "old_driver", "CUDA 12.4", "fix: update the driver", "GiB free"):
         assert words in text

@@ -53,9 +53,12 @@ def test_falling_back_warns_once_and_points_at_the_caller(machine, stand_ins, ti
     assert stderr.startswith("<string>:3: FallbackWarning")
 
 
-def test_a_gpu_without_its_wheel_gets_the_install_command(machine, tiny):
-    machine.plug_in("intel")
-    fell_back(machine.load(), "not_installed", "an Intel GPU", "pip install", "llamawheel[sycl-intel]", backend="sycl")
+@pytest.mark.parametrize("vendor", ["Intel", "NVIDIA", "AMD"])
+def test_a_gpu_without_its_wheel_gets_the_install_command(machine, vendor):
+    machine.plug_in(vendor.lower())
+    command = f"pip install WHEELHOUSE/llamawheel_sycl_{vendor.lower()}-*.whl"
+    fell_back(machine.load(), "not_installed", f"an {vendor} GPU", command, backend="sycl")
+    assert machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == []
 
 
 def test_a_vendor_library_is_found_in_site_packages(equipped, stand_ins, tiny):
@@ -72,6 +75,15 @@ def test_a_missing_vendor_library_is_named_with_the_version_wanted(machine, stan
     (machine.site / "vendor" / "lib").mkdir(parents=True)
     shutil.copy(stand_ins.vendor_library, machine.site / "vendor" / "lib" / "libstand-in-blas.so.12")
     fell_back(machine.load(), "missing_library", VENDOR_LIBRARY, "libstand-in-blas.so.12 is another version")
+
+
+def test_a_variable_can_name_the_folder_of_another_runtime(machine, stand_ins):
+    wanted = [{"soname": VENDOR_LIBRARY, "fix": "set ANOTHER_RUNTIME"}]
+    stand_ins.install(machine, vendor_library=True, libraries=wanted, library_variable="ANOTHER_RUNTIME")
+    fell_back(machine.load(), "missing_library", VENDOR_LIBRARY, "set ANOTHER_RUNTIME")
+    fell_back(machine.load(ANOTHER_RUNTIME="/no/such"), "missing_library", "ANOTHER_RUNTIME names /no/such")
+    shutil.copy(stand_ins.vendor_library, machine.folder)
+    assert machine.load(ANOTHER_RUNTIME=str(machine.folder))["selected"]["name"] == "CUDA0"
 
 
 def test_a_library_that_the_recipe_forgot_is_named_too(machine, stand_ins):

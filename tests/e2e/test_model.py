@@ -90,6 +90,15 @@ def test_embeddings_put_related_texts_closer(machine, smol):
     assert similarity(cat, kitten) > similarity(cat, tax)
 
 
+def test_the_highest_logit_is_the_token_that_greedy_sampling_takes(machine, smol):
+    code = """
+        model = llamawheel.Model(sys.argv[1])
+        scores = model.logits(sys.argv[2])
+        answer([len(scores), model.detokenize([scores.index(max(scores))])])
+    """
+    assert machine.script(code, smol, LETTERS) == [49152, " F"]
+
+
 def test_tokens_round_trip(machine, smol):
     texts = ["", "Grüße, 世界 🦙", " two  spaces\r\n\ttab", "nul\0byte", "<|im_end|>"]
     code = "m = llamawheel.Model(sys.argv[1]); answer([m.detokenize(m.tokenize(t)) for t in json.load(sys.stdin)])"

@@ -75,6 +75,11 @@ def test_a_model_split_over_two_servers_gives_the_cpus_text(equipped, servers, s
     assert meanwhile == ["RPC0", "RPC1", "CPU"]
 
 
+def test_a_listed_device_can_be_handed_to_a_model(equipped, servers, tiny):
+    code = "answer(llamawheel.Model(sys.argv[1], device=llamawheel.devices(rpc=sys.argv[2:])[1]).device.server)"
+    assert equipped.script(code, tiny, *servers) == servers[1]
+
+
 def test_tools_get_only_the_servers_that_answer(equipped, servers, tiny):
     with impostor(b"") as silent:
         named = ",".join([servers[0], silent, servers[1]])

@@ -14,8 +14,8 @@ import pytest
 from llamawheel import manifest as runtime_manifest
 from llamawheel.native import SIGNATURES
 from llamawheel.report import plain
-from llamawheel_build import elf, host, layout, pipeline, process, recipe_model, schema, toolchain, wheelfile
-from llamawheel_build.progress import Reporter
+from llamawheel_build import elf, layout, process, recipe_model, schema, wheelfile
+from support.builds import work_folder
 from support.machine import LETTERS, MORE_LETTERS, Machine, install, pip
 
 
@@ -27,13 +27,6 @@ def run(*command, **options):
 
 def builder(*arguments):
     return run(sys.executable, "-m", "llamawheel_build", *arguments, env=os.environ | process.python_path())
-
-
-def work_folder(recipe, **settings):
-    machine = host.detect()
-    plan = pipeline.resolve(pipeline.Request(recipe=recipe, settings=settings), machine)
-    key = toolchain.prepare(plan, machine, Reporter()).key
-    return plan, machine.cache / "work" / f"{plan.package}-{plan.settings_key}-{key}"
 
 
 @pytest.fixture(scope="module")

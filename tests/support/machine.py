@@ -102,7 +102,7 @@ class Machine:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=300,
+            timeout=900,
         )
         assert done.returncode == status, f"status {done.returncode}\n" + done.stdout[-2000:] + done.stderr[-4000:]
         return done

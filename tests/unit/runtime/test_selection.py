@@ -14,7 +14,11 @@ from llamawheel.selection import is_named, require, select
 OWN_BACKENDS = {"nvidia": "cuda", "amd": "hip", "intel": "sycl"}
 NAMES = ["cuda", "hip", "sycl", "vulkan", "cpu", "cuda0", "vulkan1", "0000:01:00.0", "nonsense"]
 CPU = Backend("cpu", "ok", wheel="llamawheel", devices=(Device("cpu", "CPU", "A CPU", "cpu", wheel="llamawheel"),))
-OFFERS = (Offer("cuda13", "cuda", ("nvidia",)), Offer("vulkan", "vulkan", tuple(OWN_BACKENDS), portable=True))
+OFFERS = (
+    Offer("sycl-amd", "sycl", ("amd",), second_choice=True),
+    Offer("cuda13", "cuda", ("nvidia",)),
+    Offer("vulkan", "vulkan", tuple(OWN_BACKENDS), portable=True),
+)
 
 
 def backend(name, cards, vendors, status="ok"):
@@ -172,4 +176,4 @@ def test_vulkan_shows_only_the_cards_that_a_list_of_visible_ones_names():
 @pytest.mark.parametrize(("vendor", "extra"), [("nvidia", "cuda13"), ("amd", "vulkan")])
 def test_a_gpu_without_a_wheel_is_offered_its_vendors_own_if_there_is_one(vendor, extra):
     report = select(Findings((CPU,), (Gpu(vendor),), offers=OFFERS), Preference())
-    assert f'"llamawheel[{extra}]"' in report.fallback
+    assert f"llamawheel[{extra}] with: pip install WHEELHOUSE/llamawheel_{extra}-*.whl" in report.fallback
