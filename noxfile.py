@@ -60,6 +60,34 @@ def build(session: nox.Session, recipe: str) -> None:
     run_builder(session, "build", recipe, "--out", str(WHEELHOUSE), *session.posargs)
 
 
+def built(session: nox.Session, *arguments: str, out: Path = WHEELHOUSE) -> str:
+    """The path of the wheel."""
+    command = ["python", "-m", "llamawheel_build", "build", *arguments, "--out", str(out)]
+    return str(session.run(*command, silent=True, stderr=None)).strip()
+
+
+@nox.session
+def conformance(session: nox.Session) -> None:
+    """Upstream's op tests against a backend wheel: nox -s conformance -- WHEEL [--stand-in] [--ops OP,...]"""
+    prepare(session, "test")
+    session.run("python", "scripts/conformance.py", built(session, "cpu"), *session.posargs)
+
+
+@nox.session
+def sycl(session: nox.Session) -> None:
+    """Builds every SYCL configuration, and runs models and op tests on the OpenCL CPU device."""
+    prepare(session, "test")
+    core, saved = built(session, "cpu"), str(Path(session.create_tmp(), "intel.json"))
+    intel = built(session, "sycl-intel")
+    built(session, "sycl-intel", "-o", "onednn=false")
+    built(session, "sycl-nvidia", "-o", "arch=sm_90")
+    built(session, "sycl-amd", "-o", "arch=gfx1030")
+    warp_32 = built(session, "sycl-nvidia", "-o", "stand_in=true", out=WHEELHOUSE / "stand-in")
+    session.run("pytest", "tests/backends", env={"LLAMAWHEEL_TEST_SYCL_WHEELHOUSE": str(WHEELHOUSE)})
+    session.run("python", "scripts/conformance.py", core, intel, "--stand-in", "--save", saved)
+    session.run("python", "scripts/conformance.py", core, warp_32, "--stand-in", "--compare", saved)
+
+
 @nox.session
 def release_tests(session: nox.Session) -> None:
     """Builds the full core, rpc and tools, and runs the end-to-end tests on those wheels."""

@@ -1,0 +1,123 @@
+"""Runs upstream's test-backend-ops against a backend wheel, installed with the core in a clean environment."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import venv
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from bootstrap import ROOT, run
+
+# Each is an op, and after a colon the type of its first operand.
+OPS = (
+    *(f"MUL_MAT:{kind}" for kind in ("f32", "f16", "q4_0", "q8_0")),
+    *("ADD", "MUL", "RMS_NORM", "SOFT_MAX", "ROPE", "CONCAT", "IM2COL", "CONV_TRANSPOSE_1D", "CONV_2D_DW"),
+    *("TIMESTEP_EMBEDDING", "OUT_PROD", "RWKV_WKV6"),
+)
+OUTCOMES = {"OK": "passed", "FAIL": "failed", "not supported": "unsupported"}
+_CASE = re.compile(r"  ([A-Z0-9_]+\(.*\)): .*?(OK|FAIL|not supported)")
+
+# Runs in the clean environment, and becomes the program.
+_LAUNCH = """
+import os, sys
+from llamawheel import DeviceError, launch, plugins
+try:
+    device, environ = launch.forced_environment(sys.argv[1])
+except DeviceError as error:
+    sys.exit(f"error: {error}")
+program = os.path.join(plugins.find(plugins.TOOLS)["op-tests"], "lib", "test-backend-ops")
+os.execve(program, [program, "test", "-b", device.name, *sys.argv[2:]], environ)
+"""
+
+
+def install(folder: Path, *wheels: Path | str) -> Path:
+    """Returns the environment's Python. Ours are named by path, so only the vendors' wheels come from the index."""
+    venv.create(folder, symlinks=True)
+    python = folder / "bin" / "python"
+    run([sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", python, *wheels])
+    return python
+
+
+def stand_in_variables(prefix: Path) -> dict[str, str]:
+    return {
+        "GGML_SYCL_CPU_STAND_IN": "1",
+        # Intel's wheel of the OpenCL CPU device does not register it.
+        "OCL_ICD_FILENAMES": str(prefix / "lib" / "libintelocl.so"),
+        # The Intel configuration's images carry an option that only a GPU's compiler knows.
+        "SYCL_PROGRAM_COMPILE_OPTIONS": " ",
+    }
+
+
+def parse(printed: str) -> dict[str, str]:
+    """Each case's outcome. Upstream lists some cases twice; a failure of either counts."""
+    outcomes: dict[str, str] = {}
+    for case, word in _CASE.findall(re.sub(r"\x1b\[[0-9;]*m", "", printed)):
+        if outcomes.get(case) != "failed":
+            outcomes[case] = OUTCOMES[word]
+    return outcomes
+
+
+def try_op(python: Path, backend: str, entry: str, env: Mapping[str, str]) -> dict[str, str]:
+    op, _, kind = entry.partition(":")
+    command: list[str | Path] = [python, "-c", _LAUNCH, backend, "-o", op, *(["-p", f"type_a={kind},"] if kind else [])]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    if done.stderr.startswith("error: "):
+        sys.exit(done.stderr.strip())
+    outcomes = parse(done.stdout)
+    if not re.search(r"\d+/\d+ backends passed", done.stdout):
+        last = " ".join(done.stderr.splitlines()[-2:])
+        outcomes[f"{op} ended early with status {done.returncode}: {last}"] = "failed"
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("core", type=Path, help="the core wheel")
+    parser.add_argument("wheel", type=Path, help="the backend wheel")
+    parser.add_argument("--stand-in", action="store_true", help="for SYCL: run on the OpenCL CPU device")
+    parser.add_argument("--ops", default=",".join(OPS), help="OP or OP:TYPE, with commas")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write each case's outcome")
+    parser.add_argument("--compare", type=Path, metavar="FILE", help="fail on cases that only the saved run supports")
+    args = parser.parse_args()
+    reference = json.loads(args.compare.read_text()) if args.compare else {}
+    backend = args.wheel.name.partition("-")[0].removeprefix("llamawheel_").replace("_", "-")
+
+    results: dict[str, str] = {}
+    problems = []
+    with tempfile.TemporaryDirectory() as folder:
+        recipe, prefix = ROOT / "tests" / "backends" / "op-tests.toml", Path(folder, "venv")
+        programs = run([sys.executable, "-m", "llamawheel_build", "build", recipe, "--out", folder], capture=True)
+        extra = ["intel-opencl-rt==2025.3.*"] if args.stand_in else []
+        python = install(prefix, args.core.resolve(), args.wheel.resolve(), programs, *extra)
+        env = {
+            **os.environ,
+            "PYTHONPATH": "",
+            "GGML_NO_BACKTRACE": "1",
+            **(stand_in_variables(prefix) if args.stand_in else {}),
+        }
+        print(f"{'':<20}", *(f"{each:>11}" for each in OUTCOMES.values()))
+        for entry in args.ops.split(","):
+            outcomes = try_op(python, backend, entry, env)
+            counts = Counter(outcomes.values())
+            print(f"{entry:<20}", *(f"{counts[each]:>11}" for each in OUTCOMES.values()), flush=True)
+            problems += [] if counts["passed"] else [f"no case of {entry} passed"]
+            results |= outcomes
+
+    if args.save:
+        args.save.write_text(json.dumps(results, indent=0))
+    for case, outcome in results.items():
+        if outcome == "failed":
+            problems.append(f"failed: {case}")
+        elif outcome == "unsupported" and reference.get(case, outcome) != outcome:
+            problems.append(f"supported only in {args.compare}: {case}")
+    sys.exit("\n".join(problems) or 0)
+
+
+if __name__ == "__main__":
+    main()
