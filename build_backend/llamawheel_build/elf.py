@@ -39,7 +39,8 @@ def read_binary(path: Path) -> Binary | None:
             if isinstance(needs, GNUVerNeedSection) and needs.num_versions() * 16 > path.stat().st_size:
                 return None
             tags = list(dynamic.iter_tags())
-            names = [(each.name, each["st_shndx"] != "SHN_UNDEF") for each in symbols.iter_symbols() if each.name]
+            visible = [each for each in symbols.iter_symbols() if each["st_info"]["bind"] != "STB_LOCAL"]
+            names = [(each.name, each["st_shndx"] != "SHN_UNDEF") for each in visible if each.name]
             paths = [getattr(tag, key) for tag in tags for key in ("rpath", "runpath") if hasattr(tag, key)]
             return Binary(
                 machine=elf["e_machine"],
