@@ -140,6 +140,6 @@ def test_a_tiny_model_gives_the_cpus_logits_with_its_products_on_the_stand_in(tm
     error = np.sum((np.array(found) - expected) ** 2) / np.sum(np.array(expected) ** 2)
     print(f"normalised squared error {error:.1e}, {len(nodes)} products scheduled")
     # For quantized weights the CPU rounds activations to 8 bits, and the device does not always.
-    assert error < (5e-4 if kind == "F32" else 5e-3)
+    assert error < (1e-5 if kind == "F32" else 5e-3)
     assert len(nodes) >= 7 * tiny_model.LAYERS
     assert {re.search(r"\[\s*(\w+)", line)[1] for line in nodes} == {"SYCL0"}
