@@ -105,6 +105,8 @@ def test_a_forked_child_is_told_to_load_its_own_model(machine, tiny):
 @pytest.mark.parametrize("device", ["CPU", "CUDA0"])
 def test_200_cycles_leave_memory_threads_and_descriptors_flat(machine, stand_ins, tiny, device):
     stand_ins.install(machine)
+    # malloc_trim() cannot return the top of a second arena, and which arena a helper thread gets is chance.
+    machine.env["MALLOC_ARENA_MAX"] = "1"
     code = """
         import ctypes, time
         libc = ctypes.CDLL(None)
@@ -127,5 +129,4 @@ def test_200_cycles_leave_memory_threads_and_descriptors_flat(machine, stand_ins
     print(f"allocated bytes, resident bytes, threads, descriptors: {before} before, {after} after")
     assert after[2:] == before[2:]
     assert after[0] - before[0] < 200 * 2000
-    # What malloc keeps back swings by a few megabytes. One cycle's weights are 5.5 MB.
-    assert after[1] - before[1] < 200 * 60_000
+    assert after[1] - before[1] < 200 * 10_000  # one cycle's weights are 5.5 MB
