@@ -26,8 +26,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 
 # The same bytes from any folder. ccache turns paths relative, hence the second map.
 add_compile_options(
-    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=${LLAMAWHEEL_WORK}/=>"
-    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=../=>"
+    "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=${LLAMAWHEEL_WORK}/=>"
+    "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=../=>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffile-prefix-map=../=>"
     "$<$<COMPILE_LANGUAGE:C,CXX>:-ffunction-sections;-fdata-sections>")
 add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,noexecstack)
 # Before glibc 2.34 these are libraries of their own, and upstream's modules do not name them.

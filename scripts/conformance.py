@@ -7,18 +7,24 @@ import re
 import subprocess
 import sys
 import tempfile
-import venv
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bootstrap import ROOT, run
+from environments import install
 
-# Each is an op, and after a colon the type of its first operand.
+# Each is an op, and after a colon the type of its first operand, or KEY=VALUE.
 OPS = (
     *(f"MUL_MAT:{kind}" for kind in ("f32", "f16", "q4_0", "q8_0")),
     *("ADD", "MUL", "RMS_NORM", "SOFT_MAX", "ROPE", "CONCAT", "IM2COL", "CONV_TRANSPOSE_1D", "CONV_2D_DW"),
     *("TIMESTEP_EMBEDDING", "OUT_PROD", "RWKV_WKV6"),
+)
+LLAMA_OPS = (
+    *(f"MUL_MAT:{kind}" for kind in ("f32", "f16", "q4_0", "q8_0", "q4_K", "q5_K", "q6_K")),
+    *("FLASH_ATTN_EXT:hsk=64", "FLASH_ATTN_EXT:hsk=128", "ADD", "MUL", "RMS_NORM", "ROPE", "SOFT_MAX", "SWIGLU"),
+    *("GET_ROWS", "SET_ROWS", "CONT", "CPY:type_dst=f16", "RMS_NORM_MUL_ADD", "ROPE_SET_ROWS"),
 )
 OUTCOMES = {"OK": "passed", "FAIL": "failed", "not supported": "unsupported"}
 _CASE = re.compile(r"  ([A-Z0-9_]+\(.*\)): .*?(OK|FAIL|not supported)")
@@ -34,14 +40,6 @@ except DeviceError as error:
 program = os.path.join(plugins.find(plugins.TOOLS)["op-tests"], "lib", "test-backend-ops")
 os.execve(program, [program, "test", "-b", device.name, *sys.argv[2:]], environ)
 """
-
-
-def install(folder: Path, *wheels: Path | str) -> Path:
-    """Returns the environment's Python. Ours are named by path, so only the vendors' wheels come from the index."""
-    venv.create(folder, symlinks=True)
-    python = folder / "bin" / "python"
-    run([sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", python, *wheels])
-    return python
 
 
 def stand_in_variables(prefix: Path) -> dict[str, str]:
@@ -65,7 +63,8 @@ def parse(printed: str) -> dict[str, str]:
 
 def try_op(python: Path, backend: str, entry: str, env: Mapping[str, str]) -> dict[str, str]:
     op, _, kind = entry.partition(":")
-    command: list[str | Path] = [python, "-c", _LAUNCH, backend, "-o", op, *(["-p", f"type_a={kind},"] if kind else [])]
+    only = ["-p", f"{kind}," if "=" in kind else f"type_a={kind},"] if kind else []
+    command: list[str | Path] = [python, "-c", _LAUNCH, backend, "-o", op, *only]
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     if done.stderr.startswith("error: "):
         sys.exit(done.stderr.strip())
@@ -81,10 +80,14 @@ def main() -> None:
     parser.add_argument("core", type=Path, help="the core wheel")
     parser.add_argument("wheel", type=Path, help="the backend wheel")
     parser.add_argument("--stand-in", action="store_true", help="for SYCL: run on the OpenCL CPU device")
-    parser.add_argument("--ops", default=",".join(OPS), help="OP or OP:TYPE, with commas")
+    parser.add_argument("--ops", help="OP, OP:TYPE or OP:KEY=VALUE, with commas; default: those of a Llama model")
+    parser.add_argument("--programs", type=Path, metavar="WHEEL", help="tests/backends/op-tests.toml, built already")
+    parser.add_argument("--offline", action="store_true", help="use the vendors' wheels that this Python has")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="ops at once")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write each case's outcome")
     parser.add_argument("--compare", type=Path, metavar="FILE", help="fail on cases that only the saved run supports")
     args = parser.parse_args()
+    entries = args.ops.split(",") if args.ops else OPS if args.stand_in else LLAMA_OPS
     reference = json.loads(args.compare.read_text()) if args.compare else {}
     backend = args.wheel.name.partition("-")[0].removeprefix("llamawheel_").replace("_", "-")
 
@@ -92,22 +95,24 @@ def main() -> None:
     problems = []
     with tempfile.TemporaryDirectory() as folder:
         recipe, prefix = ROOT / "tests" / "backends" / "op-tests.toml", Path(folder, "venv")
-        programs = run([sys.executable, "-m", "llamawheel_build", "build", recipe, "--out", folder], capture=True)
+        build: list[str | Path] = [sys.executable, "-m", "llamawheel_build", "build", recipe, "--out", folder]
+        programs = args.programs.resolve() if args.programs else run(build, capture=True)
         extra = ["intel-opencl-rt==2025.3.*"] if args.stand_in else []
-        python = install(prefix, args.core.resolve(), args.wheel.resolve(), programs, *extra)
+        python = install(prefix, args.core.resolve(), args.wheel.resolve(), programs, *extra, offline=args.offline)
         env = {
             **os.environ,
             "PYTHONPATH": "",
             "GGML_NO_BACKTRACE": "1",
             **(stand_in_variables(prefix) if args.stand_in else {}),
         }
-        print(f"{'':<20}", *(f"{each:>11}" for each in OUTCOMES.values()))
-        for entry in args.ops.split(","):
-            outcomes = try_op(python, backend, entry, env)
-            counts = Counter(outcomes.values())
-            print(f"{entry:<20}", *(f"{counts[each]:>11}" for each in OUTCOMES.values()), flush=True)
-            problems += [] if counts["passed"] else [f"no case of {entry} passed"]
-            results |= outcomes
+        print(f"{'':<24}", *(f"{each:>11}" for each in OUTCOMES.values()))
+        with ThreadPoolExecutor(args.jobs) as pool:
+            tried = pool.map(lambda entry: try_op(python, backend, entry, env), entries)
+            for entry, outcomes in zip(entries, tried, strict=True):
+                counts = Counter(outcomes.values())
+                print(f"{entry:<24}", *(f"{counts[each]:>11}" for each in OUTCOMES.values()), flush=True)
+                problems += [] if counts["passed"] else [f"no case of {entry} passed"]
+                results |= outcomes
 
     if args.save:
         args.save.write_text(json.dumps(results, indent=0))

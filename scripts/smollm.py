@@ -10,9 +10,9 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 import llama_file
+from llamawheel_build import host
 
 _REPOSITORY = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main"
 _FILES = {
@@ -25,8 +25,7 @@ _FILES = {
 
 def model(kind: str = "Q8_0") -> Path:
     """From the builder's cache, if it has been made before."""
-    cache = os.environ.get("LLAMAWHEEL_BUILD_CACHE_DIR") or platformdirs.user_cache_dir("llamawheel-build")
-    folder = Path(cache).expanduser().resolve() / "models"
+    folder = host.detect().cache / "models"
     path = folder / f"smollm2-135m-{kind.lower()}.gguf"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

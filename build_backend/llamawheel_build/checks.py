@@ -21,6 +21,7 @@ from .render import ENTRY_POINT_GROUPS
 
 # Only the system may provide these. Toolkits have stubs of the same names, for linking.
 _DRIVER = re.compile(r"lib(?:cuda|nvidia-ml|amdhip64|hsa-runtime64|ze_loader|vulkan|OpenCL)\.so(?:\..*)?")
+_CUDA_RUNTIME = re.compile(r"libcudart\.so\.(\d+)")
 _PUBLIC_NAME = re.compile(r"(?:ggml|gguf|llama)_.*")
 
 
@@ -136,16 +137,22 @@ def _artifacts(wheel: Unpacked) -> Iterator[str]:
 
 
 def _device_code(wheel: Unpacked) -> Iterator[str]:
-    """Only SYCL's images can be read."""
-    claimed = set(wheel.manifest.runtime.architectures)
+    runtime = wheel.manifest.runtime
+    claimed, minimum = set(runtime.architectures), tuple(map(int, re.findall(r"\d+", runtime.driver_minimum or "")))
     for artifact in wheel.manifest.artifacts:
         name = f"{wheel.package}/{artifact.file}"
         binary = wheel.binaries.get(name)
-        if artifact.role == "module" and binary and any(each.startswith("libsycl.") for each in binary.needed):
-            found = device_images.architectures(wheel.files[name])
-            if found != claimed:
-                have, said = (", ".join(sorted(each)) or "nothing" for each in (found, claimed))
-                yield f"{name} has device code for {have}, but the manifest says {said}"
+        if artifact.role != "module" or binary is None:
+            continue
+        images = device_images.images(wheel.files[name])
+        if (found := {each.architecture for each in images}) != claimed:
+            have, said = (", ".join(sorted(each)) or "nothing" for each in (found, claimed))
+            yield f"{name} has device code for {have}, but the manifest says {said}"
+        # CUDA's runtime works on any driver of its own major version or a later one.
+        runtimes = [(int(match[1]), 0) for match in map(_CUDA_RUNTIME.fullmatch, binary.needed) if match]
+        if (needed := max([*runtimes, *(each.driver for each in images)], default=())) > (*minimum, 0):
+            said = runtime.driver_minimum or "any"
+            yield f"{name} needs a driver for CUDA {needed[0]}.{needed[1]}, but the manifest says {said}"
 
 
 def _copies(wheel: Unpacked) -> Iterator[str]:

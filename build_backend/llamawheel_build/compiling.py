@@ -38,11 +38,13 @@ def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: 
     return {
         "SOURCE_DATE_EPOCH": EPOCH,
         **passed,
+        **toolchain.variables,
         **process.python_path(),
         "PATH": os.pathsep.join([*folders, passed.get("PATH", os.defpath)]),
         "LC_ALL": "C",
         "CC": str(toolchain.c_compiler),
         "CXX": str(toolchain.cxx_compiler),
+        "CUDAHOSTCXX": str(toolchain.cxx_compiler),
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         # Paths under the work folder count as relative, so that one wheel's objects serve another's build.

@@ -17,9 +17,7 @@ _BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all', and 'native' with `needs`"] = (
-        None
-    )
+    type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all'"] = None
     help: Annotated[str, "One line for `llamawheel-build list`"] = ""
     default: Annotated[Setting | None, "Without one, the option is required"] = None
     choices: Annotated[tuple[str, ...], "The valid values"] = ()
@@ -29,6 +27,10 @@ class Option:
     always: Annotated[tuple[str, ...], "Values that a list holds whatever is asked for"] = ()
     refuse: Annotated[Table[str], "Patterns of invalid values that people try, and why they are"] = field(
         default_factory=Table
+    )
+    gpus: Annotated[bool, "Its values are GPU architectures, so 'native' means this machine's"] = False
+    forms: Annotated[Table[Table[str]], "Other ways to write its values: patterns with one *, and what each gives"] = (
+        field(default_factory=Table)
     )
 
     @property
@@ -55,30 +57,47 @@ class Option:
             raise InputError(f"option '{name}' is empty", hint=suggest("", self._words))
         chosen = {self._choose(name, word, self._words) for word in words} | set(self.always)
         if "native" in chosen:
-            chosen.add(self._native(name, features))
+            chosen.update(self._native(name, features))
         return tuple(value for value in self.values if value in chosen or "all" in chosen)
 
     @property
     def _words(self) -> tuple[str, ...]:
-        return ("all", *(["native"] if self.needs else []), *self.values)
+        return ("all", *(["native"] if self.needs or self.gpus else []), *self.values)
 
-    def _native(self, name: str, features: frozenset[str]) -> str:
+    def written(self, form: str, value: str) -> str:
+        for pattern, replacement in self.forms[form].items():
+            start, star, end = map(re.escape, pattern.partition("*"))
+            if match := re.fullmatch(f"{start}({'.*' if star else ''}){end}", value):
+                return replacement.replace("*", match[1])
+        return value
+
+    def _native(self, name: str, features: frozenset[str]) -> list[str]:
+        if self.gpus:
+            if present := [value for value in self.values if value in features]:
+                return present
+            others = sorted(filter(re.compile(r"sm_\d+|gfx\w+").fullmatch, features))
+            found = f"this machine has only {', '.join(others)}" if others else "no GPU was found"
+            raise InputError(f"option '{name}' cannot be 'native': {found}", hint=suggest("", self.values))
         fitting = [value for value, needs in self.needs.items() if features.issuperset(needs)]
         if not fitting:
             raise InputError(f"option '{name}': no value fits this machine", hint=suggest("", self.values))
-        return fitting[-1]
+        return fitting[-1:]
 
     def _choose(self, name: str, word: str, valid: tuple[str, ...]) -> str:
-        """Takes sm_86 as SM86, 86 or 8.6 too, and gfx1030 with a feature suffix such as :xnack-."""
-        bare = _bare(word.partition(":")[0])
+        """Takes sm_86 as SM86, 86, 8.6 or in any of its forms, and gfx1030 with a feature such as :xnack-."""
+        bare = _bare(re.sub(r"(?i)(?::(?:xnack|sramecc)[+-])+$", "", word))
         exact = [value for value in valid if value.lower() == word.lower()]
-        near = [value for value in valid if bare in (_bare(value), re.sub(r"^[a-z]+(?=\d\d)", "", _bare(value)))]
-        if exact or (bare and len(near) == 1):
+        near = [value for value in valid if bare in self._spellings(value)]
+        if exact or (bare and near):
             return (exact or near)[0]
         for pattern, reason in self.refuse.items():
             if fnmatchcase(word.lower(), pattern.lower()):
                 raise InputError(f"option '{name}' cannot be '{word}': {reason}", hint=suggest("", valid))
         raise InputError(f"option '{name}' cannot be '{word}'", hint=suggest(word, valid))
+
+    def _spellings(self, value: str) -> set[str]:
+        spelt = {_bare(each) for each in (value, *(self.written(form, value) for form in self.forms))}
+        return spelt | {re.sub(r"^[a-z]+(?=\d\d)", "", each) for each in spelt}
 
 
 def _bare(word: str) -> str:
@@ -103,6 +122,17 @@ def resolve(options: Mapping[str, Option], given: Mapping[str, Setting], feature
             raise InputError(message, hint=f"pass -o {name}=VALUE; {suggest('', option.values)}")
         values[name] = option.parse(name, setting, features)
     return Table(values)
+
+
+def with_forms(options: Mapping[str, Option], values: Mapping[str, Value]) -> dict[str, Value]:
+    """`values`, and under NAME.FORM each other way to write them."""
+    result = dict(values)
+    for name, option in options.items():
+        for form in option.forms:
+            value = values[name]
+            items = tuple(option.written(form, each) for each in (value if isinstance(value, tuple) else words(value)))
+            result[f"{name}.{form}"] = items if isinstance(value, tuple) else items[0]
+    return result
 
 
 def words(value: Value) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cmake
 
-from . import audit, cache, compiling, layout, process, render, source, toolchain, upstream, verify, wheelhouse
+from . import audit, cache, cards, compiling, layout, process, render, source, toolchain, upstream, verify, wheelhouse
 from .errors import InputError, SourceError, VerificationError
 from .host import Host
 from .options import Setting
@@ -27,11 +27,14 @@ class Request:
 def resolve(request: Request, host: Host) -> Plan:
     recipe = load_recipe(request.recipe)
     lock = upstream.read_lock(layout.SOURCE_LOCK)
+    declared = [option for option in recipe.data.options.values() if option.gpus]
+    given = [*request.settings.values(), *(option.default for option in declared)]
+    asks_for_gpus = bool(declared) and "native" in repr(given).lower()
     return make_plan(
         recipe,
         upstream=source.identify_checkout(request.source, lock, host) if request.source else upstream.pinned(lock),
         platform=host.platform,
-        features=host.features,
+        features=host.features | (cards.architectures(host) if asks_for_gpus else frozenset()),
         settings=request.settings,
         user_defines=request.defines,
         stock=stock_recipes(),

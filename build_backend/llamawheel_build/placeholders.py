@@ -1,6 +1,6 @@
 """Options inside a recipe's strings.
 
-{name} is the value, {name:,} a list with commas, and {name:#} a value's digits alone.
+{name} is the value, {name.form} one of its other forms, {name:,} a list with commas, and {name:#} a value's digits.
 """
 
 import re
@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from .errors import InputError, suggest
 from .options import Value
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z][a-z0-9_]*)(?::([,#]))?\}")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z][a-z0-9_]*(?:\.[a-z][a-z0-9_]*)?)(?::([,#]))?\}")
 
 
 def names(template: str) -> list[str]:
-    return [name for name, _ in _PLACEHOLDER.findall(template)]
+    return [name.partition(".")[0] for name, _ in _PLACEHOLDER.findall(template)]
 
 
 def text(template: Value | int, values: Mapping[str, Value]) -> str:

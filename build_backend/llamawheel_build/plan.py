@@ -70,6 +70,7 @@ class Plan:
             self.cmake_defines,
             self.compile_definitions,
             self.compile_flags,
+            self.link_flags,
             self.link_libraries,
             self.upstream.folder,
         )

@@ -22,7 +22,7 @@ from .schema import Table
 from .upstream import Upstream
 
 _FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
-_TOOLCHAINS_OWN = re.compile(r"CMAKE_(?:(?:C|CXX)_COMPILER(?:_LAUNCHER)?|MAKE_PROGRAM|GENERATOR|INSTALL_PREFIX)")
+_TOOLCHAINS_OWN = re.compile(r"CMAKE_(?:[A-Z]+_(?:HOST_)?COMPILER(?:_LAUNCHER)?|MAKE_PROGRAM|GENERATOR|INSTALL_PREFIX)")
 
 
 def make_plan(
@@ -42,7 +42,8 @@ def make_plan(
             raise InputError(f"cannot be built on {platform}", hint=f"valid: {', '.join(recipe.data.platforms)}")
         aliases = {options.normalise(alias): name for alias, name in recipe.data.aliases.items()}
         settings = {aliases.get(options.normalise(key), key): value for key, value in settings.items()}
-        values = options.resolve(recipe.data.options, settings, features)
+        chosen = options.resolve(recipe.data.options, settings, features)
+        values = options.with_forms(recipe.data.options, chosen)
         build = _applicable(recipe, values)
         patches = tuple(read_patch(recipe.find(name, layout.PATCHES)) for name in each_of(build.patches, values))
         cmake_defines = {name: text(value, values) for name, value in build.cmake_defines.items()}
@@ -77,8 +78,8 @@ def make_plan(
             version=__version__,
             summary=" ".join(recipe.data.summary.split()),
             platform=platform,
-            options=values,
-            release=_release(recipe, values, features) if not user_defines else None,
+            options=chosen,
+            release=_release(recipe, chosen, features) if not user_defines else None,
             user_defines=Table(sorted(user_defines.items())),
             cmake_defines=Table(sorted(cmake_defines.items())),
             compile_definitions=definitions,
@@ -168,7 +169,8 @@ def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value]) -> tup
             target, _, output = filled.partition(":")
             name = output or target
             file = name if role == "program" else CORE_LIBRARIES.get(target, f"lib{name}.so")
-            needs = recipe.data.options[option].needs.get(item, ()) if option and item else ()
+            declared = recipe.data.options.get(option or "")
+            needs = declared.needs.get(item, ()) if declared and item else ()
             found[target] = Artifact(target=target, role=role, file=f"lib/{file}", variant=item, needs=needs)
     wanted = "program" if recipe.kind == "tools" else "module"
     if not any(artifact.role == wanted for artifact in found.values()):

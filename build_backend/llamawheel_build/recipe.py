@@ -174,7 +174,7 @@ def _check_option(name: str, option: options.Option) -> None:
         raise InputError(f"'{path}.type' is missing", hint="valid: bool, choice, list")
     if not option.values:
         raise InputError(f"'{path}.choices' is missing")
-    every_feature = frozenset(feature for needs in option.needs.values() for feature in needs)
+    every_feature = frozenset(option.values).union(*option.needs.values())
     for key, setting in (("default", option.default), ("always", option.always or None)):
         try:
             if setting is not None:

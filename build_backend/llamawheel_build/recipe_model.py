@@ -10,6 +10,7 @@ FORMAT = 1
 
 Name = Annotated[str, Matches(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", "letters and digits, joined by single hyphens")]
 Target = Annotated[str, Matches(r"[\w{}.+-]+(:[\w.+-]+)?", "a CMake target, or TARGET:OUTPUT_NAME")]
+Versions = Annotated[str, Matches(r"((>=|<)\d+(\.\d+)*(,(?!$)|$))*", "like '>=13,<14'")]
 Strings = tuple[str, ...]
 
 
@@ -20,6 +21,12 @@ class VendorLibrary:
     folders: Annotated[Strings, "Where that wheel puts it, relative to site-packages"] = ()
     fix: Annotated[str, "What to do if it is missing, where no wheel holds it"] = ""
     preload: Annotated[bool, "False if it cannot be opened alone; it must then be in `library_folders`"] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    architecture: Annotated[str, "Of the card, such as sm_90"]
+    size: Annotated[int, "Tokens at a time"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +48,8 @@ class Runtime:
     library_folders: Annotated[Strings, "Where all of those may be, relative to site-packages"] = ()
     library_variable: Annotated[str | None, "An environment variable that names a folder to try first"] = None
     variables: Annotated[Strings, "Patterns of the environment variables that change what it finds"] = ()
+    batches: Annotated[tuple[Batch, ...], "Cards that read prompts faster in larger batches"] = ()
+    driver_fix: Annotated[str | None, "What to do if the driver's library is missing"] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,13 +78,26 @@ class Build:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Program:
+    candidates: Annotated[Strings, "Tried in this order; its name on the PATH by default"] = ()
+    define: Annotated[str | None, "The CMake variable that gets its path"] = None
+    version_after: Annotated[str, "The text before the version in what --version prints"] = ""
+    versions: Annotated[Versions, "Those that will do"] = ""
+    trial: Annotated[Strings, "Arguments that must succeed; {cxx} is the C++ compiler"] = ()
+    hint: Annotated[str, "How to get one"] = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class System:
     """Where toolchain=system looks. An entry with a $VARIABLE that is not set is passed over."""
 
     c_compilers: Annotated[Strings, "Tried in this order, unless CC is set"] = ("cc", "gcc", "clang")
     cxx_compilers: Annotated[Strings, "Tried in this order, unless CXX is set"] = ("c++", "g++", "clang++")
+    cxx_versions: Annotated[Table[Versions], "By family: gcc, clang or icx"] = field(default_factory=Table)
     needs_flag: Annotated[str | None, "A flag that the C++ compiler must know"] = None
     prefixes: Annotated[Strings, "Folders that hold include/ and lib/"] = ()
+    programs: Annotated[Table[Program], "Other compilers and tools, by name"] = field(default_factory=Table)
+    variables: Annotated[Strings, "Environment variables that those may see"] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from .toolchain import Toolchain
 
 ENTRY_POINT_GROUPS = {"backend": "llamawheel.backends", "tools": "llamawheel.tools"}
 REQUIRES_PYTHON = ">=3.11"
+_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 
 
 def license_files(plan: Plan) -> list[str]:
@@ -100,7 +101,7 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
         "LLAMA_BUILD_NUMBER": 0,
     }
     if toolchain.ccache:
-        cached |= {f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.ccache for language in ("C", "CXX")}
+        cached |= {f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.ccache for language in _LANGUAGES}
     if toolchain.prefix:
         cached["CMAKE_FIND_ROOT_PATH"] = toolchain.prefix
         cached |= {f"CMAKE_FIND_ROOT_PATH_MODE_{kind}": "ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")}

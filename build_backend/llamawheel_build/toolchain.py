@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from . import cache, compilers, conda, vendor_wheels
+from packaging.specifiers import SpecifierSet
+
+from . import cache, compilers, conda, programs, vendor_wheels
 from .errors import InputError, ToolchainError
 from .host import Host
 from .plan import Plan
@@ -33,6 +35,7 @@ class Toolchain:
     cmake_defines: Table[str] = field(default_factory=Table)
     other_prefixes: tuple[Path, ...] = ()  # where a system toolchain's libraries are, besides the usual places
     program_folders: tuple[Path, ...] = ()  # of what a managed build needs from the machine
+    variables: Table[str] = field(default_factory=Table)  # of the environment, besides the usual ones
 
     @property
     def library_folders(self) -> list[Path]:
@@ -44,7 +47,7 @@ def prepare(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
     if plan.options["toolchain"] == "managed":
         return replace(_managed(plan.toolchain_lock, host, reporter), program_folders=folders)
     found = _system(plan.system, host)
-    reporter.note(f"using {found.cxx_compiler}, which is {found.description}")
+    reporter.note(f"using {found.cxx_compiler}, which is {found.description.replace(', ', ', with ', 1)}")
     return found
 
 
@@ -101,7 +104,8 @@ def _managed(path: Path, host: Host, reporter: Reporter) -> Toolchain:
 
 
 def _system(wanted: System, host: Host) -> Toolchain:
-    environment = host.passed("system")
+    variables = Table((name, host.environ[name]) for name in wanted.variables if host.environ.get(name))
+    environment = host.passed("system") | dict(variables)
     c, cxx = (
         compilers.find(variable, language, compilers.expanded(names, host.environ), environment)
         for variable, language, names in (("CC", "c", wanted.c_compilers), ("CXX", "c++", wanted.cxx_compilers))
@@ -112,15 +116,25 @@ def _system(wanted: System, host: Host) -> Toolchain:
             f"{cxx[0]} is {cxx[1]}, which does not know {wanted.needs_flag}",
             hint=f"set {' or '.join([*roots, 'CXX'])} for one that does, {compilers.MANAGED_HINT}",
         )
+    family, _, version = cxx[1].partition(" ")
+    if not SpecifierSet(needed := wanted.cxx_versions.get(family, "")).contains(version):
+        raise ToolchainError(
+            f"{cxx[0]} is {cxx[1]}, but {needed} is needed", hint=f"set CXX to such a one, {compilers.MANAGED_HINT}"
+        )
+    others = {name: programs.find(name, each, host, environment, cxx) for name, each in wanted.programs.items()}
     ccache = shutil.which("ccache", path=environment.get("PATH", ""))
     prefixes = tuple(Path(each).absolute() for each in compilers.expanded(wanted.prefixes, host.environ))
     return Toolchain(
-        description=cxx[1],
-        key=hashlib.sha256(repr((c, cxx, ccache, prefixes)).encode()).hexdigest()[:12],
+        description=", ".join([cxx[1], *(each.description for each in others.values())]),
+        key=hashlib.sha256(repr((c, cxx, ccache, prefixes, others, variables)).encode()).hexdigest()[:12],
         c_compiler=c[0],
         cxx_compiler=cxx[0],
         ccache=Path(ccache).absolute() if ccache else None,
         other_prefixes=prefixes,
+        cmake_defines=Table(
+            (each.define, str(others[name].path)) for name, each in wanted.programs.items() if each.define
+        ),
+        variables=variables,
     )
 
 

@@ -16,6 +16,12 @@ def covers(built: Sequence[str], card: str) -> bool:
     return not codes or any(_runs(code, int(wanted[2])) for code in codes)
 
 
+def needs_compiling(built: Sequence[str], card: str) -> bool:
+    """Whether only the wheel's PTX fits the card, so that the driver must compile it first."""
+    fitting = [each for each in built if _NVIDIA.fullmatch(each) and _NVIDIA.fullmatch(card) and covers([each], card)]
+    return bool(fitting) and all(each.startswith("compute_") for each in fitting)
+
+
 def _runs(code: re.Match[str], capability: int) -> bool:
     kind, number, suffix = code[1], int(code[2]), code[3]
     if suffix == "a":  # uses instructions of that one chip

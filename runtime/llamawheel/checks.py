@@ -72,12 +72,14 @@ def check_machine(wheel: Wheel, gpus: tuple[Gpu, ...], settings: Settings, sites
     search = libraries.search_path(settings.environ)
     driver = libraries.find(facts.driver, search) if facts.driver else None
     if facts.driver and driver is None:
-        fix = "install the GPU's driver; in a container, pass the GPU in"
+        fix = facts.driver_fix or "install the GPU's driver; in a container, pass the GPU in"
         raise Rejected("no_driver", f"the driver's library {facts.driver} is not installed", fix)
     if driver and "stubs" in (os.path.basename(os.path.dirname(each)) for each in (driver, os.path.realpath(driver))):
         raise Rejected(*stub_driver(driver))
 
-    _check_permission(facts.device_nodes, settings.root)
+    # NVIDIA's driver does without the render nodes that a portable backend names.
+    if not (facts.portable and any(gpu.vendor == "nvidia" for gpu in gpus)):
+        _check_permission(facts.device_nodes, settings.root)
     cards = [gpu.architecture for gpu in gpus if gpu.vendor in facts.vendors]
     overridden = "HSA_OVERRIDE_GFX_VERSION" in settings.environ
     if cards and not overridden and all(card and not architectures.covers(facts.architectures, card) for card in cards):
@@ -135,12 +137,13 @@ def _preloads(facts: Facts, environ: dict[str, str], sites: list[str]) -> Iterat
     chosen = environ.get(facts.library_variable or "")
     if chosen and not os.path.isdir(chosen := os.path.abspath(os.path.expanduser(chosen))):
         raise Rejected("missing_library", f"{facts.library_variable} names {chosen}, which is no folder", "correct it")
+    loaded = libraries.loaded() if facts.libraries else []
     for library in facts.libraries:
         relative = (*library.folders, *facts.library_folders)
         folders = [chosen, os.path.join(chosen, "lib")] if chosen else []
         folders += [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in relative]
         folders += [os.path.join(sys.prefix, "lib"), *libraries.search_path(environ)]
-        path = libraries.already_loaded(library.soname) or libraries.find(library.soname, folders)
+        path = libraries.among(loaded, library.soname) or libraries.find(library.soname, folders)
         if path is None:
             others = libraries.other_versions(library.soname, folders)
             reason = f"{library.soname} is not installed" + (f"; {others[0]} is another version" if others else "")

@@ -144,7 +144,8 @@ def _run(args: argparse.Namespace) -> int:
     sampling.read(options)
     # In the C locale, or from a stray byte, Python hands over surrogates.
     prompt = os.fsencode(args.prompt).decode(errors="replace")
-    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+    with warnings.catch_warnings(action="always", category=FallbackWarning):
+        warnings.showwarning = lambda message, *rest, **named: print(f"warning: {message}", file=sys.stderr)
         model = Model(
             args.model,
             device=args.device,
@@ -154,8 +155,6 @@ def _run(args: argparse.Namespace) -> int:
             rpc=args.rpc,
         )
     with model:
-        if model.fallback:
-            print(f"warning: using {model.device}: {model.fallback}", file=sys.stderr)
         if args.chat:
             pieces = model.stream_chat([{"role": "user", "content": prompt}], **options)
         else:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from . import checks, integrity, native, resources
-from .manifest import Artifact, Wheel
+from .manifest import Wheel
 from .report import Backend, Device
 from .selection import CPU
 from .store import Store
@@ -47,7 +47,3 @@ def check(core: Wheel, store: Store, root: str, refused: Mapping[str, str], *, a
     if problems:
         return checks.outcome(core, "damaged", "; ".join(problems), fix)
     return checks.outcome(core, "failed", "the core has no kernels for this CPU", "install the full core wheel")
-
-
-def module(core: Wheel, device: Device) -> Artifact:
-    return next(artifact for artifact in core.having("module") if artifact.variant == device.variant)

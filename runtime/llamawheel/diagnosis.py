@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import checks, cpu, discovery, manifest, plugins, request, resources, selection
+from . import checks, discovery, manifest, plugins, request, resources, selection
 from .checks import Candidate, Rejected
 from .discovery import Survey
 from .report import SCHEMA, Backend, Findings, Preference, Report, restore
@@ -25,8 +25,7 @@ def doctor(
     """Hashes and probes every backend again, whatever the cache says, and renews the cache."""
     settings, preference = request.make(prefer, exclude, rpc=rpc, timeout=timeout).read()
     survey = discovery.survey(settings, preference, afresh=True)
-    *others, processor = survey.findings.backends
-    findings = survey.findings._replace(backends=(*others, _examined(processor, survey)))
+    findings = survey.findings._replace(backends=(*survey.findings.backends[:-1], _examined(survey)))
     return selection.select(findings, preference)._replace(host=_host(survey), wheels=tuple(_wheels(survey)))
 
 
@@ -52,13 +51,13 @@ def replay(recorded: Mapping[str, Any], prefer: Names | None = None, *, exclude:
     )
 
 
-def _examined(processor: Backend, survey: Survey) -> Backend:
+def _examined(survey: Survey) -> Backend:
     """Loading never probes the CPU, since nothing could take its place. A report should still tell."""
-    core, settings = survey.core, survey.settings
+    core, settings, processor = survey.core, survey.settings, survey.processor
     if not processor.devices:
         return processor
     device = processor.devices[0]._replace(memory_free=resources.memory(settings.root)[1])
-    candidate = Candidate(core, core.path(cpu.module(core, device).file), None, ())
+    candidate = Candidate(core, survey.cpu_module, None, ())
     probed = Trial(core.path(checks.PROBE), candidate, settings).result()
     if probed and probed.status != "ok" and not processor.reason:
         processor = processor._replace(reason=probed.reason, fix=checks.reinstall(core.distribution))

@@ -30,6 +30,16 @@ class Survey(NamedTuple):
     candidates: dict[str, Candidate]  # by distribution
     settings: Settings
 
+    @property
+    def processor(self) -> Backend:
+        return self.findings.backends[-1]
+
+    @property
+    def cpu_module(self) -> str:
+        """The path of the best kernels for this CPU, if it is usable."""
+        variant = self.processor.devices[0].variant
+        return self.core.path(next(each.file for each in self.core.having("module") if each.variant == variant))
+
 
 def devices(
     prefer: Names | None = None,

@@ -14,7 +14,7 @@ class Generator:
     def __init__(self, handle: Handle) -> None:
         self._handle, self._shim = handle, handle.shim
         self.lock = threading.RLock()
-        self.context_size, self.vocabulary_size, self._batch_size = (
+        self.context_size, self.vocabulary_size, self.batch_size = (
             self._shim.call("lw_model_fact", handle, fact)
             for fact in (native.CONTEXT_SIZE, native.VOCABULARY_SIZE, native.BATCH_SIZE)
         )
@@ -59,7 +59,7 @@ class Generator:
         if owner is tokens:
             self._feed(tokens[-1:], len(tokens) - 1)
             return
-        size, kept = self._batch_size, 0
+        size, kept = self.batch_size, 0
         while kept + size < len(tokens) and tokens[kept : kept + size] == self._reusable[kept : kept + size]:
             kept += size
         del self._reusable[kept:]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import checks, cpu, discovery, libraries, manifest, plugins, probe, request, resources, selection
+from . import batching, checks, discovery, libraries, manifest, plugins, probe, request, resources, selection
 from .checks import Rejected
 from .discovery import Survey
 from .errors import DeviceError, LlamawheelError
@@ -14,12 +14,14 @@ from .store import Store
 _RPC_FLAGS = ("--rpc", "-rpc")
 _THREAD_FLAGS = ("-t", "--threads")
 _DEVICE_FLAGS = ("-dev", "--device")
+_BATCH_FLAGS = ("-ub", "--ubatch-size", "-b", "--batch-size")
+_MODEL_FLAGS = ("-m", "--model")
 
 
 class Launch(NamedTuple):
     command: list[str]
     environ: dict[str, str]
-    notice: str | None  # of a fallback
+    notice: str | None  # of a fallback or a long wait
 
 
 def prepare(tool: str, arguments: Sequence[str]) -> Launch:
@@ -55,10 +57,13 @@ def prepare(tool: str, arguments: Sequence[str]) -> Launch:
         environ.setdefault("LLAMA_ARG_THREADS", threads)
     if selected.backend != selection.CPU and not own_choice:
         added += ["--device", ("/" if tool == "bench" else ",").join(device.name for device in group)]
+        if tool != "rpc-server" and (size := _larger_batch(survey, group, arguments, environ)):
+            added += ["--ubatch-size", str(size)]
+    notices = "; ".join(filter(None, (report.fallback, selected.notice)))
     return Launch(
         command=[*probe.launcher(program), *([] if tool == "rpc-server" else [tool]), *added, *arguments],
         environ=environ,
-        notice=f"using {selected}: {report.fallback}" if report.fallback else None,
+        notice=f"using {selected}: {notices}" if notices else None,
     )
 
 
@@ -68,6 +73,23 @@ def forced_environment(backend: str) -> tuple[Device, dict[str, str]]:
     survey = discovery.survey(settings, preference)
     device = selection.require(selection.select(survey.findings, preference))
     return device, settings.environ | _libraries(survey, [device.wheel])
+
+
+def _larger_batch(survey: Survey, group: Sequence[Device], arguments: list[str], environ: dict[str, str]) -> int | None:
+    """Only for a model whose size is known, and where the user has not set a batch size."""
+    candidate = survey.candidates[group[0].wheel]
+    size = batching.fastest(candidate.wheel.facts, group)
+    chosen = set(_BATCH_FLAGS) & set(arguments) or {"LLAMA_ARG_BATCH", "LLAMA_ARG_UBATCH"} & set(environ)
+    models = _take(list(arguments), _MODEL_FLAGS) or [environ.get("LLAMA_ARG_MODEL", "")]
+    if size == batching.DEFAULT or chosen or not all(map(os.path.isfile, models)):
+        return None
+    from .trials import Trial
+
+    # Free memory is never cached, and this process must not open the driver before it becomes the program.
+    probed = Trial(survey.core.path(checks.PROBE), candidate, survey.settings).result()
+    measured = [each for each in (probed.devices if probed else ()) if each.name in {device.name for device in group}]
+    weights = max(map(batching.weights_size, models))
+    return size if len(measured) == len(group) and batching.has_room(measured, weights) else None
 
 
 def _take(arguments: list[str], flags: Sequence[str]) -> list[str]:
@@ -117,9 +139,9 @@ def _rpc_wheel(survey: Survey) -> str:
 
 def _libraries(survey: Survey, wheels: Sequence[str]) -> dict[str, str]:
     """Libraries that were opened by path do not survive exec, so their folders go on the search path."""
-    core, processor = survey.core, survey.findings.backends[-1].devices[0]
+    core = survey.core
     candidates = [survey.candidates[name] for name in dict.fromkeys(wheels) if name in survey.candidates]
-    modules = [*(each.module for each in candidates), core.path(cpu.module(core, processor).file)]
+    modules = [*(each.module for each in candidates), survey.cpu_module]
     # The last first: a runtime that the user chose must win over the wheel that holds its helpers.
     folders = [core.path("lib"), *(os.path.dirname(path) for each in candidates for path in reversed(each.preloads))]
     # The variable cannot hold a folder with a separator in its name. RUNPATH still finds the core then.

@@ -29,14 +29,17 @@ def other_versions(soname: str, first: Iterable[str]) -> list[str]:
     return [path for path in paths if os.path.basename(path).removeprefix(stem).isdigit() and _fits(path)]
 
 
-def already_loaded(soname: str) -> str | None:
-    """A copy that is in this process, as after `import torch`. The dynamic linker would reuse it."""
+def loaded() -> list[str]:
+    """The libraries in this process, as after `import torch`. The dynamic linker would reuse them."""
     try:
         with open("/proc/self/maps", "rb") as file:
-            paths = {os.fsdecode(line[line.find(b"/") :].rstrip(b"\n")) for line in file if soname.encode() in line}
+            return sorted({os.fsdecode(line[line.find(b"/") :].rstrip(b"\n")) for line in file if b".so" in line})
     except OSError:
-        return None
-    return next((path for path in sorted(paths) if f"{os.path.basename(path)}.".startswith(f"{soname}.")), None)
+        return []
+
+
+def among(paths: Iterable[str], soname: str) -> str | None:
+    return next((path for path in paths if f"{os.path.basename(path)}.".startswith(f"{soname}.")), None)
 
 
 def _default_folders() -> tuple[str, ...]:

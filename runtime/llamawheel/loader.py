@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from . import checks, cpu, discovery, native, request, resources, selection, system
+from . import checks, discovery, native, request, resources, selection, system
 from .discovery import Survey
 from .errors import DeviceError, FallbackWarning
+from .manifest import Facts
 from .native import NativeError, Pointer, Shim
 from .report import Device, Findings, Report
 from .request import Request
@@ -65,6 +66,8 @@ def load(
     process.request = asked
     if runtime.report.fallback:
         warn_once(runtime.device, runtime.report.fallback)
+    if runtime.device.notice:
+        warn_once(runtime.device, runtime.device.notice)
     return runtime
 
 
@@ -112,6 +115,9 @@ class Opened:
             return listed[device.position][0]
         raise NativeError(-1, f"{device} is not among the devices that its driver shows to this process")
 
+    def facts(self, device: Device) -> Facts:
+        return self._survey.candidates[device.wheel].wheel.facts
+
     def _listed(self, backend: Pointer) -> Iterator[tuple[Pointer, str | None]]:
         with contextlib.suppress(NativeError):
             for index in itertools.count():
@@ -120,11 +126,9 @@ class Opened:
 
     def _open_cpu(self) -> None:
         if process.variant is None:
-            core, device = self._survey.core, self._survey.findings.backends[-1].devices[0]
-            path = core.path(cpu.module(core, device).file)
-            with _refusing(path):
+            with _refusing(path := self._survey.cpu_module):
                 _open_module(self.shim, path, ())
-            process.variant = device.variant
+            process.variant = self._survey.processor.devices[0].variant
 
     def _measured(self, selected: Device) -> Findings:
         """The findings with free memory, for the CPU and for the backend of `selected`, which this opens."""

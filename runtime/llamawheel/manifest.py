@@ -25,6 +25,11 @@ class VendorLibrary(NamedTuple):
     preload: bool = True
 
 
+class Batch(NamedTuple):
+    architecture: str
+    size: int
+
+
 class Facts(NamedTuple):
     """A recipe's [runtime] table."""
 
@@ -43,6 +48,8 @@ class Facts(NamedTuple):
     library_folders: tuple[str, ...] = ()
     library_variable: str | None = None
     variables: tuple[str, ...] = ()
+    batches: tuple[Batch, ...] = ()
+    driver_fix: str | None = None
 
 
 class FileRecord(NamedTuple):

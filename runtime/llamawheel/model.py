@@ -35,6 +35,7 @@ class Model:
     gpu_layers: int
     threads: int
     context_size: int
+    batch_size: int
     report: Report
     fallback: str | None  # why it runs on less than was installed, present or asked for
 
@@ -45,13 +46,14 @@ class Model:
         device: Names | Device = "auto",
         gpu_layers: int | None = None,
         context_size: int | None = None,
-        batch_size: int = 512,
+        batch_size: int | None = None,
         threads: int | None = None,
         strict: bool = False,
         rpc: Names | None = None,
     ) -> None:
         """A `device` other than "auto" is forced. By default all layers are offloaded, the context is the
-        trained one up to 4096 tokens, and the threads follow the cores that this process may use."""
+        trained one up to 4096 tokens, the batch is the fastest that fits, and the threads follow the cores
+        that this process may use."""
         self.path = os.fsdecode(path)
         asked = _request(device, strict, rpc, cpu_only=gpu_layers == 0)
         if threads is None:
@@ -63,7 +65,7 @@ class Model:
             if gpu_layers is None or gpu_layers == -1
             else whole("gpu_layers", gpu_layers, 0),
             context_size=context_size or -DEFAULT_CONTEXT_LIMIT,
-            batch_size=whole("batch_size", batch_size, 1, 1 << 16),
+            batch_size=None if batch_size is None else whole("batch_size", batch_size, 1, 1 << 16),
             threads=whole("threads", threads, 1, _MOST_THREADS),
         )
         placement.check_file(self.path)
@@ -83,6 +85,7 @@ class Model:
         self._can_generate = self._shim.call("lw_model_fact", self._handle, native.CAN_GENERATE)
         self.device, self.devices, self.gpu_layers = placed.devices[0], placed.devices, placed.gpu_layers
         self.threads, self.context_size = shape.threads, self._generator.context_size
+        self.batch_size = self._generator.batch_size
         self.report = opened.runtime.report
         self.fallback = "; ".join(filter(None, (self.report.fallback, placed.fallback))) or None
         if self.fallback:

@@ -1,15 +1,16 @@
 """Puts a model where it fits: one device, then its peers too, then fewer layers, the next device, the CPU."""
 
+import contextlib
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from . import native, selection
+from . import batching, native, selection
 from .errors import DeviceError, ModelError, ModelNotFoundError
 from .handle import Handle
-from .loader import Opened
+from .loader import Opened, warn_once
 from .native import NativeError
 from .report import Device, Report
 
@@ -21,7 +22,7 @@ _WEIGHTS_SHARE = 0.8
 class Shape(NamedTuple):
     gpu_layers: int
     context_size: int  # negative for the trained size, up to that much
-    batch_size: int
+    batch_size: int | None  # None for the fastest that fits
     threads: int
 
 
@@ -108,7 +109,13 @@ class _Placer:
         group = tuple(device._replace(memory_free=each) for device, each in zip(group, free, strict=True))
 
         # Some drivers spill into system memory instead of failing, so a clear misfit is not tried.
-        wanted, size = self._shape.gpu_layers, os.path.getsize(self._path)
+        wanted, size = self._shape.gpu_layers, batching.weights_size(self._path)
+        if group[0].notice:
+            warn_once(group[0], group[0].notice)
+        larger = batching.fastest(self._opened.facts(group[0]), group)
+        if self._shape.batch_size is None and larger != batching.DEFAULT and batching.has_room(group, size):
+            with contextlib.suppress(NativeError):
+                return Placed(group, self._load(pointers, wanted, larger), "; ".join(self.setbacks) or None)
         problem = f"{size / 1e6:.0f} MB of weights, {sum(free) / 1e6:.0f} MB free"
         if not 0 < sum(free) < size or sum(free) >= size * min(1, wanted / self._all_layers()):
             try:
@@ -130,9 +137,10 @@ class _Placer:
                 return Placed(group, count, f"{'; '.join(self.setbacks)}, so {count} of {wanted} layers are offloaded")
         return None
 
-    def _load(self, devices: Sequence[native.Pointer], gpu_layers: int) -> int:
+    def _load(self, devices: Sequence[native.Pointer], gpu_layers: int, batch_size: int = batching.DEFAULT) -> int:
         """Returns how many layers are offloaded. llama.cpp counts the output as one."""
-        arguments = (os.fsencode(self._path), native.pointers(devices), len(devices), gpu_layers, *self._shape[1:])
+        shape = self._shape._replace(gpu_layers=gpu_layers, batch_size=self._shape.batch_size or batch_size)
+        arguments = (os.fsencode(self._path), native.pointers(devices), len(devices), *shape)
         self._handle.interruptibly(lambda: self._shim.call("lw_model_load", self._handle, *arguments))
         return min(gpu_layers, self._shim.call("lw_model_fact", self._handle, native.LAYERS) + 1)
 

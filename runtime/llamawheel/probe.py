@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 _KEPT_OUTPUT = 4 << 10
@@ -19,6 +19,10 @@ _DYNAMIC_LINKERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld
 
 # Killed children that are stuck in the kernel. A driver can hold one for ever, and we must not wait.
 _abandoned: list["subprocess.Popen[bytes]"] = []
+
+
+# On the monotonic clock, given the events so far.
+Deadline = Callable[[list[dict[str, Any]]], float]
 
 
 class Outcome(NamedTuple):
@@ -66,12 +70,18 @@ class _Child:
             self.stderr = (self.stderr + chunk)[-_KEPT_OUTPUT:]
         return bool(chunk)
 
-    def wait(self, deadline: float, cancelled: threading.Event) -> None:
+    def wait(self, deadline: Deadline, cancelled: threading.Event) -> None:
         """Waits for the process, not for its pipes, which a driver's own children may keep open."""
         with selectors.PollSelector() as selector:
             for descriptor in self.descriptors:
                 selector.register(descriptor, selectors.EVENT_READ)
-            while (left := deadline - time.monotonic()) > 0 and self.process.poll() is None and not cancelled.is_set():
+            end = deadline([])
+            while self.process.poll() is None and not cancelled.is_set():
+                if (left := end - time.monotonic()) <= 0:
+                    # Asked again and again, since more time is given only for as long as its reason holds.
+                    if deadline(_events(self.report)) <= time.monotonic():
+                        return
+                    left = _POLL_SECONDS
                 for key, _ in selector.select(min(left, _POLL_SECONDS if selector.get_map() else 0.001)):
                     if not self.read(key.fd):
                         selector.unregister(key.fd)
@@ -92,9 +102,9 @@ class _Child:
 
 
 def run(
-    program: str, arguments: Sequence[str], environ: Mapping[str, str], deadline: float, cancelled: threading.Event
+    program: str, arguments: Sequence[str], environ: Mapping[str, str], deadline: Deadline, cancelled: threading.Event
 ) -> Outcome:
-    """`deadline` is on the monotonic clock. The kernel ends the child with the calling thread."""
+    """The kernel ends the child with the calling thread."""
     _abandoned[:] = [each for each in _abandoned if each.poll() is None]
     try:
         child = _Child([*launcher(program), *arguments], {**environ, "GGML_NO_BACKTRACE": "1"})

@@ -40,6 +40,7 @@ class Device(NamedTuple):
     wheel: str = ""
     position: int = 0  # in its backend's or server's own list
     server: str | None = None
+    notice: str | None = None  # of a long wait at its first use
 
     def __str__(self) -> str:
         return f"{self.name} ({self.description})"

@@ -55,6 +55,8 @@ def _details(device: Device) -> str:
 def _with_capabilities(listed: Sequence[Device]) -> Iterator[str]:
     for device, row in zip(listed, devices(listed), strict=True):
         yield row
+        if device.notice:
+            yield f"  {device.notice}"
         if device.capabilities:
             yield "  " + " ".join(device.capabilities)
 

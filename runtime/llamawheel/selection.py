@@ -134,26 +134,31 @@ def _each_card_once(ranked: Sequence[Device]) -> tuple[Device, ...]:
 
 def _missing(installed: Sequence[Backend], findings: Findings, preference: Preference) -> Iterator[Backend]:
     """Backends that were asked for or that a GPU here calls for, and that are not installed."""
-    reasons: dict[str, tuple[str, Offer | None]] = {}
+    reasons: list[tuple[str, str, Offer | None]] = []
     known: list[Device | Backend] = [*installed, *(each for backend in findings.backends for each in backend.devices)]
-    for name in (*preference.only, *preference.prefer, *(["rpc"] if findings.servers else [])):
+    for name in dict.fromkeys((*preference.only, *preference.prefer, *(["rpc"] if findings.servers else []))):
         if not any(is_named(name, each) for each in known) and name not in findings.servers:
             named = [each for each in findings.offers if name in (each.extra, each.backend)]
-            offer = min(named, key=lambda each: each.second_choice, default=None)
-            reasons[name] = (f"no installed backend or device is named '{name}'", offer)
+            reasons.append((name, f"no installed backend or device is named '{name}'", _best(named)))
     for vendor in dict.fromkeys(gpu.vendor for gpu in findings.gpus):
         served = any(vendor in backend.vendors for backend in installed)
         if not served and not preference.only and not visibility.hides_all(vendor, findings.visibility):
-            fitting = [each for each in findings.offers if vendor in each.vendors]
-            offer = min(fitting, key=lambda each: (each.second_choice, each.portable), default=None)
+            offer = _best([each for each in findings.offers if vendor in each.vendors])
             if not {vendor, *((offer.backend, offer.extra) if offer else ())} & set(preference.exclude):
                 reason = f"this machine has {_VENDOR_NAMES.get(vendor, vendor)} GPU, but no backend for it is installed"
-                reasons[offer.backend if offer else vendor] = (reason, offer)
-    for name, (reason, offer) in reasons.items():
+                reasons = [each for each in reasons if offer is None or each[2] != offer]
+                reasons.append((offer.backend if offer else vendor, reason, offer))
+    for name, reason, offer in reasons:
         fix = f"installed: {', '.join(backend.name for backend in installed)}"
         if offer:
             fix = install_command(offer.extra)
         yield Backend(name, "not_installed", reason, fix, vendors=offer.vendors if offer else ())
+
+
+def _best(offers: Sequence[Offer]) -> Offer | None:
+    """Of two that differ only in a version, the later."""
+    latest_first = sorted(offers, key=lambda each: each.extra, reverse=True)
+    return min(latest_first, key=lambda each: (each.second_choice, each.portable), default=None)
 
 
 def _fallback(selected: Device | None, backends: Sequence[Backend], findings: Findings, wish: Preference) -> str | None:

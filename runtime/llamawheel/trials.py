@@ -5,11 +5,15 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from . import checks, probe, verdict
 from .checks import Candidate
 from .report import Backend
 from .settings import Settings
+
+# Added to the timeout while a driver compiles PTX.
+_COMPILING_SECONDS = 300
 
 _running: set["Trial"] = set()
 os.register_at_fork(after_in_child=_running.clear)
@@ -74,8 +78,12 @@ class Trial:
         timeout = self._settings.timeout
         arguments = verdict.arguments(self._candidate) + (["--rpc", self._server] if self._server else [])
         skipped: dict[int, verdict.Problem] = {}
+
+        def limit(events: list[dict[str, Any]]) -> float:
+            return deadline + (_COMPILING_SECONDS if verdict.is_compiling(self._candidate, events) else 0)
+
         while True:
-            outcome = probe.run(self._program, arguments, self._settings.environ, deadline, self._cancelled)
+            outcome = probe.run(self._program, arguments, self._settings.environ, limit, self._cancelled)
             index = verdict.culprit(outcome)
             listed = [each["index"] for each in outcome.events if each["event"] == "device"]
             if index is None or outcome.status is None or index in skipped or index >= max(listed):

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import architectures, checks, system
@@ -29,6 +29,13 @@ def culprit(outcome: Outcome) -> int | None:
     """The device that was being tried when the probe ended without finishing."""
     last = outcome.events[-1] if outcome.events else {}
     return int(last["index"]) if last.get("event") == "trying" else None
+
+
+def is_compiling(candidate: Candidate, events: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the probe has come as far as the kernels of a card for which the driver must compile them."""
+    cards = [f"sm_{each.get('capability')}" for each in events if each["event"] == "cuda-card"]
+    slow = any(architectures.needs_compiling(candidate.wheel.facts.architectures, card) for card in cards)
+    return slow and bool(events) and events[-1]["event"] == "trying"
 
 
 def death(outcome: Outcome, timeout: float) -> Problem:
@@ -89,9 +96,15 @@ def judge(candidate: Candidate, outcome: Outcome, timeout: float, skipped: Mappi
 
 
 def _device(candidate: Candidate, event: dict[str, Any], cards: Mapping[str | None, str]) -> Device:
-    bus_id = system.bus_id(event["id"])
+    bus_id, wheel = system.bus_id(event["id"]), candidate.wheel
+    notice = None
+    if architectures.needs_compiling(wheel.facts.architectures, card := cards.get(bus_id, "")):
+        notice = (
+            f"{wheel.distribution} has no machine code for {card}, so the driver compiles each kernel at its first "
+            f"use, which can take minutes in all; a wheel that is built with -o arch={card} starts at once"
+        )
     return Device(
-        backend=candidate.wheel.facts.backend,
+        backend=wheel.facts.backend,
         name=event["name"],
         description=event["description"].strip(),
         type=event["type"],
@@ -100,8 +113,9 @@ def _device(candidate: Candidate, event: dict[str, Any], cards: Mapping[str | No
         memory_free=event["memory_free"],
         architecture=cards.get(bus_id),
         capabilities=tuple(event["capabilities"].split()),
-        wheel=candidate.wheel.distribution,
+        wheel=wheel.distribution,
         position=event["index"],
+        notice=notice,
     )
 
 

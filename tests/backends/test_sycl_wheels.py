@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import conformance
+import environments
 from llamawheel_build import host, verify
 from llamawheel_build.errors import VerificationError
 from support import tiny_model
@@ -40,7 +41,7 @@ def templates(tmp_path_factory):
     def template(name):
         if name not in made:
             wheels = [wheel("core"), wheel(name), *(["intel-opencl-rt==2025.3.*"] if name == "warp 32" else [])]
-            made[name] = conformance.install(tmp_path_factory.mktemp("venv"), *wheels).parent.parent
+            made[name] = environments.install(tmp_path_factory.mktemp("venv"), *wheels).parent.parent
         return made[name]
 
     return template
