@@ -39,7 +39,7 @@ def find(name: str, wanted: Program, host: Host, environment: Mapping[str, str],
         arguments = [each.replace("{cxx}", str(cxx[0])) for each in wanted.trial]
         result = process.run([path, *arguments], env=environment, timeout=120)
         if result.status != 0:
-            cause = re.search(r"error[:\s#-]*(?:#error[\s-]*)?([^\n]{1,120})", result.errors)
+            cause = re.search(r"(?:error[:\s#-]*)+([^\n]{1,120})", result.errors)
             raise ToolchainError(
                 f"{description} does not work with {cxx[0]}, which is {cxx[1]}: {cause[1] if cause else result.detail}",
                 hint="set CC and CXX to compilers that it accepts",

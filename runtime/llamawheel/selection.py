@@ -156,9 +156,7 @@ def _missing(installed: Sequence[Backend], findings: Findings, preference: Prefe
 
 
 def _best(offers: Sequence[Offer]) -> Offer | None:
-    """Of two that differ only in a version, the later."""
-    latest_first = sorted(offers, key=lambda each: each.extra, reverse=True)
-    return min(latest_first, key=lambda each: (each.second_choice, each.portable), default=None)
+    return min(offers, key=lambda each: (each.second_choice, each.portable), default=None)
 
 
 def _fallback(selected: Device | None, backends: Sequence[Backend], findings: Findings, wish: Preference) -> str | None:

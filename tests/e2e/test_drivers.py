@@ -56,8 +56,9 @@ def test_falling_back_warns_once_and_points_at_the_caller(machine, stand_ins, ti
 @pytest.mark.parametrize("vendor", ["Intel", "NVIDIA", "AMD"])
 def test_a_gpu_without_its_wheel_gets_the_install_command(machine, vendor):
     machine.plug_in(vendor.lower())
-    command = f"pip install WHEELHOUSE/llamawheel_sycl_{vendor.lower()}-*.whl"
-    fell_back(machine.load(), "not_installed", f"an {vendor} GPU", command, backend="sycl")
+    backend, extra = {"NVIDIA": ("cuda", "cuda13"), "AMD": ("hip", "hip"), "Intel": ("sycl", "sycl_intel")}[vendor]
+    command = f"pip install WHEELHOUSE/llamawheel_{extra}-*.whl"
+    fell_back(machine.load(), "not_installed", f"an {vendor} GPU", command, backend=backend)
     assert machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == []
 
 
@@ -271,3 +272,29 @@ def test_a_backend_that_is_ruled_out_is_not_even_probed(machine, stand_ins):
         machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == machine.load(LLAMAWHEEL_BACKEND="-cuda")["warnings"] == []
     )
     assert machine.openings() == []
+
+
+def test_where_only_ptx_fits_the_probe_waits_for_the_compiler_and_the_user_is_told(machine, stand_ins):
+    stand_ins.install(machine, cards=f"{CARD},compiles", architectures=["sm_90", "compute_90"])
+    machine.env["LLAMAWHEEL_PROBE_TIMEOUT"] = "2"
+    fell_back(machine.load(), "timeout")
+    report = machine.load("strict=True", STAND_IN_CAPABILITY="100")
+    assert (report["selected"]["name"], report["fallback"]) == ("CUDA0", None)
+    (warning,) = report["warnings"]
+    assert "has no machine code for sm_100, so the driver compiles" in warning
+    # A driver that hangs before it gets to any kernel is given no more time.
+    fell_back(machine.load(STAND_IN_CAPABILITY="100", STAND_IN_DRIVER="hang"), "timeout")
+
+
+def test_a_missing_loader_gets_the_recipes_own_advice(machine, stand_ins):
+    stand_ins.install(machine, "vulkan", driver=False, driver_fix="install the Vulkan loader")
+    fell_back(machine.load(), "no_driver", "install the Vulkan loader", backend="vulkan")
+
+
+def test_vulkan_needs_no_render_node_for_an_nvidia_card(machine, stand_ins):
+    stand_ins.install(machine, "vulkan", device_nodes=["/dev/dri/renderD*"])
+    machine.write("/dev/dri/renderD128", "").chmod(0)
+    machine.without_root_powers()
+    fell_back(machine.load(), "no_permission", backend="vulkan")
+    machine.plug_in("nvidia")
+    assert machine.load()["selected"]["name"] == "VULKAN0"

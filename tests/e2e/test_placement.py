@@ -89,3 +89,24 @@ def test_a_model_follows_the_last_load(machine, stand_ins, tiny):
         answer([*found, device()])
     """
     assert machine.script(code, tiny) == ["CUDA0", "CPU", "CUDA0", "CUDA0"]
+
+
+@pytest.mark.parametrize(
+    ("kilobytes", "capability", "asked", "expected"),
+    [(8 << 20, 90, None, 2048), (8 << 20, 90, 64, 64), (2 << 20, 90, None, 512), (8 << 20, 89, None, 512)],
+)
+def test_the_batch_is_larger_where_the_card_gains_and_has_room(
+    machine, stand_ins, tiny, kilobytes, capability, asked, expected
+):
+    facts = {"batches": [{"architecture": "sm_90", "size": 2048}], "architectures": ["sm_89", "sm_90"]}
+    stand_ins.install(machine, cards=cards(kilobytes), **facts)
+    code = f"answer(llamawheel.Model(sys.argv[1], context_size=4096, batch_size={asked}).batch_size)"
+    assert machine.script(code, tiny, STAND_IN_CAPABILITY=str(capability)) == expected
+
+
+def test_a_larger_batch_that_does_not_fit_after_all_costs_no_layer(machine, stand_ins, tiny):
+    stand_ins.install(machine, cards=cards(40_000, fault="boasts"), batches=[{"architecture": "sm_90", "size": 4096}])
+    code = (
+        "model = llamawheel.Model(sys.argv[1], context_size=4096); answer([model.batch_size, model.gpu_layers, caught])"
+    )
+    assert machine.script(code, tiny) == [512, 9, []]

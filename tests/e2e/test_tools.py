@@ -100,3 +100,15 @@ def test_missing_tools_get_their_install_command(machine):
 def test_tools_of_another_core_are_refused(equipped):
     equipped.edit_manifest("llamawheel_tools", build_id="0123456789abcdef")
     assert "0123456789abcdef" in equipped.cli("serve", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "taken", "expected"), [([], 0, 2048), (["-ub", "64"], 0, 64), ([], 2_000_000_000, 512)]
+)
+def test_tools_take_the_larger_batch_if_memory_is_free_now(equipped, stand_ins, tiny, flags, taken, expected):
+    stand_ins.install(
+        equipped, cards="Card,gpu,0000:01:00.0,5000000", batches=[{"architecture": "sm_90", "size": 2048}]
+    )
+    equipped.cli("devices")
+    (row,) = json.loads(equipped.cli("bench", "-m", tiny, *QUICK_BENCH, *flags, TEST_BYTES_TAKEN=str(taken)).stdout)
+    assert row["n_ubatch"] == expected

@@ -12,6 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from llamawheel_build import __version__, cli
+from support.images import ZSTD, fat_binary
 
 MODULE = "llamawheel_rpc/lib/libggml-rpc.so"
 MANIFEST = "llamawheel_rpc/manifest.json"
@@ -238,3 +239,23 @@ def test_random_damage_to_the_archive_or_the_module_never_gives_a_traceback(plai
         except SystemExit as stop:
             statuses.add(stop.code)
     assert statuses - {0} == {6}
+
+
+@pytest.mark.parametrize(
+    ("said", "complaint"),
+    [
+        ({"architectures": ["sm_90"]}, "has device code for compute_90, sm_90, but the manifest says sm_90"),
+        ({"driver_minimum": "12.2"}, "needs a driver for CUDA 12.4, but the manifest says 12.2"),
+        ({"libraries": [{"soname": "libcudart.so.13"}]}, "needs a driver for CUDA 13.0, but the manifest says 12.4"),
+    ],
+)
+def test_architectures_and_the_lowest_driver_are_held_against_the_binary(wheel, library, verify, said, complaint):
+    facts = {"architectures": ["sm_90", "compute_90"], "driver_minimum": "12.4"}
+    facts["libraries"] = [{"soname": "libcudart.so.12"}]
+    runtime = (facts | said)["libraries"][0]["soname"]
+    library(runtime, 'extern "C" int helper() { return 0; }')
+    images = ",".join(map(str, fat_binary((2, 90, ZSTD), (1, 90, 0))))
+    section = f'__attribute__((used, section(".nv_fatbin"))) const unsigned char images[] = {{{images}}};'
+    wheel.files[MODULE] = library("libggml-rpc.so", ENTRY % "helper()" + section, runtime)
+    wheel.manifest["runtime"] |= facts | said
+    assert verify(wheel.save()).splitlines()[1:] == [f"  {MODULE} {complaint}"]

@@ -7,6 +7,7 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <thread>
 
 #include "ggml-backend-impl.h"
 #include "ggml-impl.h"
@@ -63,6 +64,9 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph) {
     const std::string &fault = card_of(backend->device).fault;
     if (fault == "abort") {
         abort();
+    }
+    if (fault == "compiles") {
+        std::this_thread::sleep_for(std::chrono::seconds(3));
     }
     if (backend->context) {
         return ggml_backend_graph_compute(static_cast<ggml_backend_t>(backend->context), graph);

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import textwrap
 
 import pytest
@@ -50,3 +51,13 @@ def command(machine, monkeypatch, tmp_path, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def planned(command):
+    def plan(*arguments):
+        status, output, errors = command("plan", *arguments, "--json")
+        assert status == 0, errors
+        return json.loads(output)
+
+    return plan

@@ -56,6 +56,7 @@ def test_native_is_the_best_value_that_the_machine_can_run(features, best):
     [
         ({"f61": "on"}, "there is no option 'f61'", "did you mean 'f16'?"),
         ({"f16": "maybe"}, "option 'f16' cannot be 'maybe'", "valid: true, false"),
+        ({"warp_size": "32:x"}, "option 'warp_size' cannot be '32:x'", "did you mean '32'?"),
         ({"warp_size": "8"}, "option 'warp_size' cannot be '8'", "valid: 16, 32"),
         ({"variants": "avx,nativ"}, "option 'variants' cannot be 'nativ'", "did you mean 'native'?"),
         ({"variants": " , "}, "option 'variants' is empty", "valid: all, native, base, avx, amx"),

@@ -1,25 +1,13 @@
 """The SYCL recipes, as far as no real compiler is needed."""
 
 import dataclasses
-import json
-import struct
 
 import pytest
 
-from llamawheel_build import device_images, toolchain
+from llamawheel_build import toolchain
 from llamawheel_build.errors import ToolchainError
 from llamawheel_build.progress import Reporter
 from llamawheel_build.schema import Table
-
-
-@pytest.fixture
-def planned(command):
-    def plan(*arguments):
-        status, output, errors = command("plan", *arguments, "--json")
-        assert status == 0, errors
-        return json.loads(output)
-
-    return plan
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -127,27 +115,10 @@ def test_the_system_toolchain_is_oneapi_or_a_clang_that_knows_sycl(plan_of, mach
     found = prepare(ONEAPI_ROOT=str(root))
     assert (found.description, found.cxx_compiler.name) == ("icx 2025.3.1", "icpx")
     assert root / "mkl/latest/lib" in found.library_folders
+    fake_compiler(root / "compiler/latest/bin/icpx", "__INTEL_LLVM_COMPILER 20240201", knows_sycl=True)
+    with pytest.raises(ToolchainError, match=r"icx 2024\.2\.1, but >=2025\.3,<2025\.4 is needed"):
+        prepare(ONEAPI_ROOT=str(root))
     with pytest.raises(ToolchainError, match=r"clang 21\.0\.0, which does not know -fsycl"):
         prepare()
     fake_compiler(tmp_path / "bin" / "clang++", "__clang_major__ 21", knows_sycl=True)
     assert prepare().description == "clang 21.0.0"
-
-
-def fat_binary(*entries):
-    body = b"".join(struct.pack("<HHIQ12xI32x", kind, 0, 64, 8, capability) + bytes(8) for kind, capability in entries)
-    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
-
-
-@pytest.mark.parametrize(
-    ("target", "content", "found"),
-    [
-        ("nvptx64", fat_binary((2, 90), (1, 90)) + bytes(5) + fat_binary((2, 80)), {"sm_90", "compute_90", "sm_80"}),
-        ("nvptx64", fat_binary((2, 90))[:30], set()),
-        ("amdgcn", b"--offload-arch=gfx1100\0hipv4-amdgcn-amd-amdhsa--gfx1030\0", {"gfx1030"}),
-        ("spir64", b"\x03\x02\x23\x07", {"spir64"}),
-        ("spir64", bytes(16), set()),
-    ],
-    ids=range(5),
-)
-def test_architectures_are_read_from_the_images_themselves(target, content, found):
-    assert set(device_images.read(target, content)) == found

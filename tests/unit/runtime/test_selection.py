@@ -177,3 +177,10 @@ def test_vulkan_shows_only_the_cards_that_a_list_of_visible_ones_names():
 def test_a_gpu_without_a_wheel_is_offered_its_vendors_own_if_there_is_one(vendor, extra):
     report = select(Findings((CPU,), (Gpu(vendor),), offers=OFFERS), Preference())
     assert f"llamawheel[{extra}] with: pip install WHEELHOUSE/llamawheel_{extra}-*.whl" in report.fallback
+
+
+def test_two_vendors_get_a_suggestion_each_even_from_backends_of_one_name():
+    offers = (Offer("sycl-amd", "sycl", ("amd",)), Offer("sycl-intel", "sycl", ("intel",)))
+    fallback = select(Findings((CPU,), (Gpu("amd"), Gpu("intel")), offers=offers), Preference()).fallback
+    assert "llamawheel[sycl-amd]" in fallback
+    assert "llamawheel[sycl-intel]" in fallback
