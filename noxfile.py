@@ -1,17 +1,29 @@
-"""Maintainers' tasks. The build sessions come from the recipes, so a new recipe needs no edit here."""
+"""Maintainers' tasks. The sessions of each backend come from the recipes, so a new recipe needs no edit here."""
 
+import json
 import os
+import tomllib
 from pathlib import Path
+from typing import Any
 
 import nox
 
 ROOT = Path(__file__).resolve().parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
-RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("[!_]*.toml"))
 WHEELHOUSE = ROOT / "wheelhouse"
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_existing_virtualenvs = True
+
+
+def kind_of(name: str) -> str:
+    """Read here, since the builder's dependencies exist only inside a session."""
+    recipe = tomllib.loads((ROOT / "recipes" / f"{name}.toml").read_text("utf-8-sig"))
+    return str(recipe.get("kind") or kind_of(recipe["extends"].removesuffix(".toml")))
+
+
+RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("[!_]*.toml"))
+BACKENDS = [name for name in RECIPES if kind_of(name) == "backend"]
 
 
 def prepare(session: nox.Session, *groups: str) -> None:
@@ -19,8 +31,17 @@ def prepare(session: nox.Session, *groups: str) -> None:
     session.env["PYTHONPATH"] = os.pathsep.join(str(ROOT / each) for each in ("build_backend", "scripts", "tests"))
 
 
-def run_builder(session: nox.Session, *arguments: str) -> None:
-    session.run("python", "-m", "llamawheel_build", *arguments)
+def builder(session: nox.Session, *arguments: str) -> str:
+    """What it prints. Its progress and errors are shown as they come."""
+    return str(session.run("python", "-m", "llamawheel_build", *arguments, silent=True, stderr=None)).strip()
+
+
+def built(session: nox.Session, recipe: str, *arguments: str, out: Path = WHEELHOUSE) -> str:
+    """The path of the wheel. Without arguments, it is the recipe's default release build."""
+    listed: list[dict[str, Any]] = json.loads(builder(session, "list", "--json"))
+    default = next((each["releases"].get("default", {}) for each in listed if each["name"] == recipe), {})
+    options = [f"-o{name}={','.join(value) if isinstance(value, list) else value}" for name, value in default.items()]
+    return builder(session, "build", recipe, *options, *arguments, "--out", str(out))
 
 
 @nox.session
@@ -40,7 +61,7 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """All tests, on a core with a few CPU variants. Arguments go to pytest."""
+    """All tests that need no GPU, on a core with a few CPU variants. Arguments go to pytest."""
     prepare(session, "test")
     session.run("pytest", *session.posargs)
 
@@ -57,20 +78,29 @@ def render(session: nox.Session) -> None:
 def build(session: nox.Session, recipe: str) -> None:
     """Builds one recipe into wheelhouse/. Arguments go to the builder."""
     prepare(session)
-    run_builder(session, "build", recipe, "--out", str(WHEELHOUSE), *session.posargs)
+    session.log(built(session, recipe, *session.posargs))
 
 
-def built(session: nox.Session, *arguments: str, out: Path = WHEELHOUSE) -> str:
-    """The path of the wheel."""
-    command = ["python", "-m", "llamawheel_build", "build", *arguments, "--out", str(out)]
-    return str(session.run(*command, silent=True, stderr=None)).strip()
+def try_wheel(session: nox.Session, recipe: str, script: str) -> None:
+    """The first argument may be a wheel that is built already. The others go to the script."""
+    prepare(session, "test")
+    given = [each for each in session.posargs[:1] if each.endswith(".whl")]
+    wheel = given[0] if given else built(session, recipe)
+    session.run("python", f"scripts/{script}.py", built(session, "cpu"), wheel, *session.posargs[len(given) :])
 
 
 @nox.session
-def conformance(session: nox.Session) -> None:
-    """Upstream's op tests against a backend wheel: nox -s conformance -- WHEEL [--stand-in] [--ops OP,...]"""
-    prepare(session, "test")
-    session.run("python", "scripts/conformance.py", built(session, "cpu"), *session.posargs)
+@nox.parametrize("recipe", BACKENDS, ids=BACKENDS)
+def test(session: nox.Session, recipe: str) -> None:
+    """Installs the backend, and holds a real model on its device against the CPU. Fails if there is no device."""
+    try_wheel(session, recipe, "try_model")
+
+
+@nox.session
+@nox.parametrize("recipe", BACKENDS, ids=BACKENDS)
+def conformance(session: nox.Session, recipe: str) -> None:
+    """Upstream's op tests on the backend's device. Fails if there is none."""
+    try_wheel(session, recipe, "conformance")
 
 
 @nox.session
@@ -81,18 +111,53 @@ def sycl(session: nox.Session) -> None:
     intel = built(session, "sycl-intel")
     built(session, "sycl-intel", "-o", "onednn=false")
     built(session, "sycl-nvidia", "-o", "arch=sm_90")
-    built(session, "sycl-amd", "-o", "arch=gfx1030")
+    built(session, "sycl-amd")
     warp_32 = built(session, "sycl-nvidia", "-o", "stand_in=true", out=WHEELHOUSE / "stand-in")
-    session.run("pytest", "tests/backends", env={"LLAMAWHEEL_TEST_SYCL_WHEELHOUSE": str(WHEELHOUSE)})
+    session.run(
+        "pytest", "tests/backends/test_sycl_wheels.py", env={"LLAMAWHEEL_TEST_SYCL_WHEELHOUSE": str(WHEELHOUSE)}
+    )
     session.run("python", "scripts/conformance.py", core, intel, "--stand-in", "--save", saved)
     session.run("python", "scripts/conformance.py", core, warp_32, "--stand-in", "--compare", saved)
+
+
+@nox.session
+def cuda_kernels(session: nox.Session) -> None:
+    """Compiles and verifies one kernel file for every default architecture, with both managed CUDA toolchains."""
+    prepare(session, "test")
+    session.run("pytest", "tests/backends/test_cuda_kernels.py", env={"LLAMAWHEEL_TEST_CUDA_TOOLCHAINS": "1"})
+
+
+@nox.session
+def nvidia_card(session: nox.Session) -> None:
+    """CUDA and Vulkan together on this machine's card: selection, fallback, accuracy, and sharing with torch."""
+    prepare(session, "test")
+    folder = WHEELHOUSE / "this-card"
+    cuda = Path(built(session, "cuda13", "-o", "arch=native", out=folder))  # fails if there is no card
+    cuda.replace(folder / cuda.name)
+    builder(session, "build", "cpu", "tools", "vulkan", "--out", str(folder))
+    session.install("torch", "nvidia-cuda-runtime>=13,<14", "nvidia-cublas>=13,<14")
+    session.run("pytest", "tests/backends/test_nvidia_card.py", env={"LLAMAWHEEL_TEST_GPU_WHEELHOUSE": str(folder)})
+
+
+@nox.session
+def aarch64(session: nox.Session) -> None:
+    """Cross-builds the core, and generates text with it under qemu-user."""
+    prepare(session, "test")
+    wheel = built(session, "cpu", "--platform", "linux-aarch64")
+    session.run("pytest", "tests/backends/test_aarch64.py", env={"LLAMAWHEEL_TEST_AARCH64_WHEEL": wheel})
+
+
+@nox.session
+def workflows(session: nox.Session) -> None:
+    """Checks the GitHub workflows. actionlint must be on the PATH."""
+    session.run("actionlint", *map(str, (ROOT / ".github" / "workflows").glob("*.yml")), external=True)
 
 
 @nox.session
 def release_tests(session: nox.Session) -> None:
     """Builds the full core, rpc and tools, and runs the end-to-end tests on those wheels."""
     prepare(session, "test")
-    run_builder(session, "build", "cpu", "rpc", "tools", "--out", str(WHEELHOUSE))
+    builder(session, "build", "cpu", "rpc", "tools", "--out", str(WHEELHOUSE))
     session.run("pytest", "tests/e2e", *session.posargs, env={"LLAMAWHEEL_TEST_WHEELHOUSE": str(WHEELHOUSE)})
 
 
@@ -100,6 +165,6 @@ def release_tests(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Speed beside upstream's build and a peer, and the overheads. Leave the machine idle meanwhile."""
     prepare(session, "demo")
-    run_builder(session, "build", "cpu", "rpc", "tools", "--out", str(WHEELHOUSE))
+    builder(session, "build", "cpu", "rpc", "tools", "--out", str(WHEELHOUSE))
     for script in ("speed", "overheads"):
         session.run("python", f"benchmarks/{script}.py", str(WHEELHOUSE), *session.posargs)

@@ -13,26 +13,37 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_PLATFORM_NO_VERSIONED_SONAME ON) # a wheel cannot hold symbolic links
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
-set(CMAKE_INSTALL_RPATH "$ORIGIN")
+if(APPLE)
+    set(origin "@loader_path")
+else()
+    set(origin "$ORIGIN")
+endif()
+set(CMAKE_INSTALL_RPATH "${origin}")
 if(NOT LLAMAWHEEL_KIND STREQUAL "core")
-    list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/../../llamawheel/lib")
+    list(APPEND CMAKE_INSTALL_RPATH "${origin}/../../llamawheel/lib")
 endif()
 foreach(folder IN LISTS LLAMAWHEEL_LIBRARY_FOLDERS)
-    list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/../../${folder}")
+    list(APPEND CMAKE_INSTALL_RPATH "${origin}/../../${folder}")
 endforeach()
 list(APPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_SOURCE_DIR}/cmake/modules")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 
 # The same bytes from any folder. ccache turns paths relative, hence the second map.
-add_compile_options(
-    "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=${LLAMAWHEEL_WORK}/=>"
-    "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=../=>"
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffile-prefix-map=../=>"
-    "$<$<COMPILE_LANGUAGE:C,CXX>:-ffunction-sections;-fdata-sections>")
-add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,noexecstack)
-# Before glibc 2.34 these are libraries of their own, and upstream's modules do not name them.
-link_libraries(pthread ${CMAKE_DL_LIBS})
+if(NOT MSVC)
+    add_compile_options(
+        "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=${LLAMAWHEEL_WORK}/=>"
+        "$<$<COMPILE_LANGUAGE:C,CXX,HIP>:-ffile-prefix-map=../=>"
+        "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffile-prefix-map=../=>"
+        "$<$<COMPILE_LANGUAGE:C,CXX>:-ffunction-sections;-fdata-sections>")
+endif()
+if(LINUX)
+    add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,noexecstack)
+    # Before glibc 2.34 these are libraries of their own, and upstream's modules do not name them.
+    link_libraries(pthread ${CMAKE_DL_LIBS})
+elseif(APPLE)
+    add_link_options(LINKER:-dead_strip)
+endif()
 
 # The linker would list the name files that isolation.cmake writes while linking, and so never be up to date.
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)

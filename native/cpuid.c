@@ -3,6 +3,15 @@
 #include <stddef.h>
 #include <string.h>
 
+static void append(char *out, size_t size, const char *text, const char *separator) {
+    strncat(out, text, size - strlen(out) - 1);
+    strncat(out, separator, size - strlen(out) - 1);
+}
+
+// Writes the features, separated by spaces, then a newline and the CPU's name if it has one.
+// The features' names are those of Linux's /proc/cpuinfo.
+void lw_cpu_describe(char *out, size_t size);
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -11,7 +20,6 @@ enum { EAX, EBX, ECX, EDX };
 // Register state that the kernel must save for an extension to be usable.
 enum { SSE = 0, AVX = 0x6, AVX512 = 0xe6, AMX = 0x60000 };
 
-// Names are those of /proc/cpuinfo.
 static const struct {
     const char *name;
     unsigned leaf, subleaf, reg, bit, state;
@@ -36,7 +44,6 @@ static unsigned saved_state(void) {
     return low;
 }
 
-// Writes the features, separated by spaces, then a newline and the CPU's name.
 void lw_cpu_describe(char *out, size_t size) {
     const unsigned state = saved_state();
     out[0] = '\0';
@@ -44,17 +51,57 @@ void lw_cpu_describe(char *out, size_t size) {
         unsigned r[4] = {0};
         __get_cpuid_count(features[i].leaf, features[i].subleaf, &r[EAX], &r[EBX], &r[ECX], &r[EDX]);
         if ((r[features[i].reg] >> features[i].bit & 1) && (state & features[i].state) == features[i].state) {
-            strncat(out, features[i].name, size - strlen(out) - 1);
-            strncat(out, " ", size - strlen(out) - 1);
+            append(out, size, features[i].name, " ");
         }
     }
     unsigned brand[13] = {0};
     for (unsigned i = 0; i < 3; i++) {
         __get_cpuid(0x80000002 + i, &brand[4 * i], &brand[4 * i + 1], &brand[4 * i + 2], &brand[4 * i + 3]);
     }
-    strncat(out, "\n", size - strlen(out) - 1);
-    strncat(out, (const char *) brand, size - strlen(out) - 1);
+    append(out, size, "\n", (const char *) brand);
 }
+
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+// By bit, since the headers of glibc 2.28 name only the older ones.
+static const struct {
+    const char *name;
+    unsigned word, bit;
+} features[] = {
+    {"asimdhp", AT_HWCAP, 10}, {"asimddp", AT_HWCAP, 20}, {"sve", AT_HWCAP, 22},
+    {"sve2", AT_HWCAP2, 1},    {"i8mm", AT_HWCAP2, 13},   {"sme", AT_HWCAP2, 23},
+};
+
+void lw_cpu_describe(char *out, size_t size) {
+    out[0] = '\0';
+    for (size_t i = 0; i < sizeof features / sizeof *features; i++) {
+        if (getauxval(features[i].word) >> features[i].bit & 1) {
+            append(out, size, features[i].name, " ");
+        }
+    }
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static const char *const features[][2] = {
+    {"asimddp", "hw.optional.arm.FEAT_DotProd"}, {"i8mm", "hw.optional.arm.FEAT_I8MM"}, {"sme", "hw.optional.arm.FEAT_SME"},
+};
+
+void lw_cpu_describe(char *out, size_t size) {
+    out[0] = '\0';
+    for (size_t i = 0; i < sizeof features / sizeof *features; i++) {
+        int present = 0;
+        if (sysctlbyname(features[i][1], &present, &(size_t){sizeof present}, NULL, 0) == 0 && present) {
+            append(out, size, features[i][0], " ");
+        }
+    }
+    char brand[64] = "";
+    sysctlbyname("machdep.cpu.brand_string", brand, &(size_t){sizeof brand - 1}, NULL, 0);
+    append(out, size, "\n", brand);
+}
+
 #else
-#error "CPU feature detection is written for x86-64 only"
+#error "CPU feature detection is written for x86-64, and for aarch64 on Linux and macOS"
 #endif

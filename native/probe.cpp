@@ -1,15 +1,8 @@
 // Tries one backend where a crash or a hang harms nobody, and reports each step as a line of JSON
 // on a file descriptor of its own, since drivers print what they like on stdout.
 //
-//   llamawheel-probe --report FD --module FILE [--preload FILE]... [--cuda-driver FILE]
-//                    [--rpc HOST:PORT] [--skip INDEX]...
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
+//   llamawheel-probe (--report FD | --report-file FILE) --module FILE [--preload FILE]...
+//                    [--cuda-driver FILE] [--rpc HOST:PORT] [--skip INDEX]...
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -20,10 +13,11 @@
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
 #include "ggml-cpp.h"
+#include "operating_system.h"
 
 namespace {
 
-int report_fd = -1;
+FILE *report = nullptr;
 
 class Event {
   public:
@@ -42,7 +36,10 @@ class Event {
         return field(key, quoted + '"');
     }
 
-    void send() { dprintf(report_fd, "%s}\n", line_.c_str()); }
+    void send() {
+        fprintf(report, "%s}\n", line_.c_str());
+        fflush(report);
+    }
 
   private:
     Event &field(const char *key, const std::string &value) {
@@ -57,7 +54,7 @@ class Event {
 [[noreturn]] void finish(Event event) {
     event.send();
     fflush(stderr);
-    _exit(0);
+    std::_Exit(0);
 }
 
 // The end of stderr becomes the reason, so a backend's banner must not push the cause out of it.
@@ -68,15 +65,15 @@ void log_problems(ggml_log_level level, const char *text, void *) {
 }
 
 void *open_library(const char *path) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = os::open_library(path);
     if (!library) {
-        finish(Event("unloadable").text("error", dlerror()));
+        finish(Event("unloadable").text("error", os::library_error(path).c_str()));
     }
     return library;
 }
 
 template <typename... Args> int call(void *library, const char *name, Args... args) {
-    auto function = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
+    auto function = reinterpret_cast<int (*)(Args...)>(os::symbol(library, name));
     return function ? function(args...) : -1;
 }
 
@@ -183,23 +180,20 @@ int main(int argc, char **argv) {
     for (int i = 1; i + 1 < argc; i += 2) {
         const std::string flag = argv[i];
         const char *value = argv[i + 1];
-        if (flag == "--report") report_fd = atoi(value);
+        if (flag == "--report") report = os::inherited_stream(atoi(value));
+        else if (flag == "--report-file") report = fopen(value, "ab");
         else if (flag == "--module") module = value;
         else if (flag == "--preload") preloads.push_back(value);
         else if (flag == "--cuda-driver") cuda_driver = value;
         else if (flag == "--rpc") endpoint = value;
         else if (flag == "--skip") skipped.insert(atoi(value));
     }
-    if (report_fd < 0 || !module) {
+    if (!report || !module) {
         fputs("llamawheel runs this program itself; try `llamawheel doctor`\n", stderr);
         return 2;
     }
 
-    const rlimit no_core_file{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core_file);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    fcntl(report_fd, F_SETFD, FD_CLOEXEC);
-
+    os::die_quietly();
     ggml_log_set(log_problems, nullptr);
     if (cuda_driver) {
         query_cuda_driver(cuda_driver);

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bootstrap import ROOT, run
-from environments import install
+from environments import extra_of, install, stand_in_variables
 
 # Each is an op, and after a colon the type of its first operand, or KEY=VALUE.
 OPS = (
@@ -36,20 +36,10 @@ from llamawheel import DeviceError, launch, plugins
 try:
     device, environ = launch.forced_environment(sys.argv[1])
 except DeviceError as error:
-    sys.exit(f"error: {error}")
+    sys.exit(f"error: the hardware is missing, or does not work: {error}")
 program = os.path.join(plugins.find(plugins.TOOLS)["op-tests"], "lib", "test-backend-ops")
 os.execve(program, [program, "test", "-b", device.name, *sys.argv[2:]], environ)
 """
-
-
-def stand_in_variables(prefix: Path) -> dict[str, str]:
-    return {
-        "GGML_SYCL_CPU_STAND_IN": "1",
-        # Intel's wheel of the OpenCL CPU device does not register it.
-        "OCL_ICD_FILENAMES": str(prefix / "lib" / "libintelocl.so"),
-        # The Intel configuration's images carry an option that only a GPU's compiler knows.
-        "SYCL_PROGRAM_COMPILE_OPTIONS": " ",
-    }
 
 
 def parse(printed: str) -> dict[str, str]:
@@ -89,7 +79,7 @@ def main() -> None:
     args = parser.parse_args()
     entries = args.ops.split(",") if args.ops else OPS if args.stand_in else LLAMA_OPS
     reference = json.loads(args.compare.read_text()) if args.compare else {}
-    backend = args.wheel.name.partition("-")[0].removeprefix("llamawheel_").replace("_", "-")
+    backend = extra_of(args.wheel)
 
     results: dict[str, str] = {}
     problems = []

@@ -19,3 +19,17 @@ def install(folder: Path, *wheels: Path | str, offline: bool = False) -> Path:
     else:
         run([sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", python, *wheels])
     return python
+
+
+def extra_of(wheel: Path) -> str:
+    return wheel.name.partition("-")[0].removeprefix("llamawheel_").replace("_", "-")
+
+
+def stand_in_variables(prefix: Path) -> dict[str, str]:
+    return {
+        "GGML_SYCL_CPU_STAND_IN": "1",
+        # Intel's wheel of the OpenCL CPU device does not register it.
+        "OCL_ICD_FILENAMES": str(prefix / "lib" / "libintelocl.so"),
+        # The Intel configuration's images carry an option that only a GPU's compiler knows.
+        "SYCL_PROGRAM_COMPILE_OPTIONS": " ",
+    }

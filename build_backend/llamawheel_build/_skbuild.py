@@ -1,15 +1,16 @@
 """Runs one hook of scikit-build-core in the working directory, as a child with a clean environment."""
 
 import os
-import signal
 import sys
 import threading
+
+from .process import end_group
 
 
 def _end_with_parent() -> None:
     """Even SIGKILL closes the parent's end of stdin. Ninja must not outlive the lock on its folder."""
     os.read(0, 1)
-    os.killpg(0, signal.SIGTERM)
+    end_group(os.getpid())
 
 
 if __name__ == "__main__":

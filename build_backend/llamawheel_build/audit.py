@@ -1,4 +1,4 @@
-"""manylinux policies, and auditwheel as the check and retagging of a fresh wheel."""
+"""manylinux policies, and the tool of each system that checks and retags a fresh wheel."""
 
 import functools
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 from . import elf, process
 from .errors import VerificationError
 from .plan import CORE_LIBRARIES, Plan
+from .platforms import PLATFORMS
 from .recipe_model import Runtime
 
 
@@ -46,28 +47,45 @@ def _versions(by_prefix: Mapping[str, Iterable[str]]) -> frozenset[str]:
     return frozenset(f"{prefix}_{number}" for prefix, numbers in by_prefix.items() for number in numbers)
 
 
-def provided_elsewhere(kind: str, runtime: Runtime) -> set[str]:
+def core_libraries(platform: str) -> set[str]:
+    return {PLATFORMS[platform].file("library", name) for name in CORE_LIBRARIES.values()}
+
+
+def provided_elsewhere(kind: str, runtime: Runtime, platform: str) -> set[str]:
     """Libraries that a wheel may need without holding them: the core's, the driver and the vendor's."""
     declared = {library.soname for library in runtime.libraries} | ({runtime.driver} if runtime.driver else set())
-    return declared | (set() if kind == "core" else set(CORE_LIBRARIES.values()))
+    return declared | (set() if kind == "core" else core_libraries(platform))
 
 
 def retag(wheel: Path, plan: Plan, policy: str | None, out: Path, env: Mapping[str, str]) -> Path:
     """Without a `policy`, the wheel gets the widest one that it meets, or keeps its plain Linux tag."""
-    machine = plan.platform.partition("-")[2]
-    tag = f"{policy}_{machine}" if policy else _deserved(_binaries(wheel, out / "binaries"), machine)
-    if tag is None:
-        return wheel
-    command = [sys.executable, "-P", "-m", "auditwheel", "repair", "--plat", tag, "--only-plat", "--patcher", "none"]
-    command += ["--disable-isa-ext-check", "--ldpaths", "", "--wheel-dir", str(out)]
-    result = process.run([*command, *_exclusions(plan), wheel], env=env)
+    target, tag = plan.target, None
+    if target.system == "linux":
+        tag = f"{policy}_{target.machine}" if policy else _deserved(_binaries(wheel, out / "binaries"), target.machine)
+        if tag is None:
+            return wheel
+    result = process.run([sys.executable, "-P", "-m", *repair_command(plan, tag), "--wheel-dir", out, wheel], env=env)
     if result.status != 0:
-        raise VerificationError(f"{plan.recipe}: auditwheel refuses the tag {tag}\n{result.detail}")
+        refused = f"the tag {tag}" if tag else "the wheel"
+        raise VerificationError(f"{plan.recipe}: {target.repair_tool} refuses {refused}\n{result.detail}")
     return next(out.glob("*.whl"))
 
 
-def _exclusions(plan: Plan) -> list[str]:
-    return [f"--exclude={name}" for name in sorted(provided_elsewhere(plan.kind, plan.runtime))]
+def repair_command(plan: Plan, tag: str | None) -> list[str]:
+    """A module and its arguments. None may edit a binary, since the manifest holds their hashes."""
+    commands = {
+        "auditwheel": [
+            *("auditwheel", "repair", f"--plat={tag}", "--only-plat", "--patcher=none"),
+            *("--disable-isa-ext-check", "--ldpaths", ""),
+        ],
+        "delocate": [
+            *("delocate.cmd.delocate_wheel", f"--require-archs={plan.target.machine}"),
+            *("--ignore-missing-dependencies", "--no-sanitize-rpaths"),
+        ],
+        "delvewheel": ["delvewheel", "repair", "--analyze-existing", "--ignore-existing", "--no-mangle-all"],
+    }
+    elsewhere = sorted(provided_elsewhere(plan.kind, plan.runtime, plan.platform))
+    return [*commands[plan.target.repair_tool], *(f"--exclude={name}" for name in elsewhere)]
 
 
 def _binaries(wheel: Path, folder: Path) -> list[elf.Binary]:

@@ -1,6 +1,6 @@
 """The PEP 517 backend behind every wheels/<variant>/.
 
-Config settings are the recipe's options, and also `define` (NAME=VALUE, repeatable), `source` and `jobs`.
+Config settings are the recipe's options, and also `define` (NAME=VALUE, repeatable), `source`, `platform` and `jobs`.
 """
 
 import os
@@ -60,7 +60,7 @@ def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan,
     if not isinstance(recipe, str):
         raise InputError("pyproject.toml: 'tool.llamawheel.recipe' must name a recipe")
     given = {key: [value] if isinstance(value, str) else value for key, value in (config_settings or {}).items()}
-    defines, source, jobs = (given.pop(key, []) for key in ("define", "source", "jobs"))
+    defines, source, platform, jobs = (given.pop(key, []) for key in ("define", "source", "platform", "jobs"))
     if source and not os.path.isabs(os.path.expanduser(source[-1])):
         raise InputError(f"source={source[-1]} must be an absolute path, since a frontend builds in another folder")
     request = pipeline.Request(
@@ -68,5 +68,6 @@ def _resolve(config_settings: ConfigSettings, machine: host.Host) -> tuple[Plan,
         settings={key: tuple(values) for key, values in given.items()},
         defines=arguments.defines(defines),
         source=Path(source[-1]) if source else None,
+        platform=platform[-1] if platform else None,
     )
     return pipeline.resolve(request, machine), arguments.jobs(jobs[-1]) if jobs else None

@@ -69,7 +69,7 @@ def sync(folder: Path, files: Mapping[str, Content]) -> list[str]:
     that a crash left half written is mended.
     """
     for parent, _, names in os.walk(folder, topdown=False):
-        relative = "" if parent == str(folder) else os.path.relpath(parent, folder) + "/"
+        relative = "" if parent == str(folder) else Path(parent).relative_to(folder).as_posix() + "/"
         for name in names:
             if relative + name not in files:
                 os.unlink(os.path.join(parent, name))

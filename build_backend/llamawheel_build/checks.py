@@ -16,7 +16,7 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
 from . import audit, device_images, elf, manifest
-from .plan import CORE_LIBRARIES
+from .platforms import PLATFORMS
 from .render import ENTRY_POINT_GROUPS
 
 # Only the system may provide these. Toolkits have stubs of the same names, for linking.
@@ -55,7 +55,11 @@ class Unpacked:
 
 
 def problems(wheel: Unpacked) -> list[str]:
-    checks = (_identity, _file_list, _record, _hashes, _licenses, _artifacts, _device_code, _copies, _linking)
+    if (platform := PLATFORMS.get(wheel.manifest.platform)) is None:
+        return [f"the manifest's platform {wheel.manifest.platform} is unknown"]
+    checks = [_identity, _file_list, _record, _hashes, _licenses]
+    if platform.system == "linux":  # only ELF files can be read
+        checks += [_artifacts, _device_code, _copies, _linking]
     return [problem for check in checks for problem in check(wheel)]
 
 
@@ -85,6 +89,8 @@ def _file_list(wheel: Unpacked) -> Iterator[str]:
     info = ("METADATA", "RECORD", "WHEEL", "entry_points.txt", *(f"licenses/{name}" for name in described.licenses))
     expected = {f"{wheel.package}/{name}" for name in own} | {f"{wheel.dist_info}/{name}" for name in info}
     yield from (f"{name} is missing" for name in sorted(expected - set(wheel.files)))
+    if described.platform.startswith("windows"):  # delvewheel adds the C++ runtime
+        expected |= {name for name in wheel.files if re.fullmatch(r"\w+\.libs/[^/]+|.*\.dist-info/DELVEWHEEL", name)}
     yield from (f"{name} does not belong in the wheel" for name in sorted(set(wheel.files) - expected))
 
 
@@ -156,7 +162,7 @@ def _device_code(wheel: Unpacked) -> Iterator[str]:
 
 
 def _copies(wheel: Unpacked) -> Iterator[str]:
-    elsewhere = audit.provided_elsewhere(wheel.manifest.kind, wheel.manifest.runtime)
+    elsewhere = audit.provided_elsewhere(wheel.manifest.kind, wheel.manifest.runtime, wheel.manifest.platform)
     seen: dict[object, str] = {}
     for name, binary in wheel.binaries.items():
         names = {posixpath.basename(name), *([binary.soname] if binary and binary.soname else [])}
@@ -172,10 +178,7 @@ def _copies(wheel: Unpacked) -> Iterator[str]:
 
 def _linking(wheel: Unpacked) -> Iterator[str]:
     described = wheel.manifest
-    machine = described.platform.partition("-")[2]
-    if machine not in elf.MACHINES:
-        yield f"the manifest's platform {described.platform} is unknown"
-        return
+    machine = PLATFORMS[described.platform].machine
     known = audit.policies(machine)
     claimed = []
     for platform in sorted({tag.platform for tag in wheel.tags} - {f"linux_{machine}"}):
@@ -183,7 +186,7 @@ def _linking(wheel: Unpacked) -> Iterator[str]:
         if not any(platform in (policy.tag, *policy.aliases) for policy in known):
             yield f"the tag {platform} is no manylinux policy for {machine}"
 
-    elsewhere = audit.provided_elsewhere(described.kind, described.runtime)
+    elsewhere = audit.provided_elsewhere(described.kind, described.runtime, described.platform)
     available = elsewhere | {posixpath.basename(name) for name in wheel.binaries}
     for name, binary in wheel.binaries.items():
         if binary is None:
@@ -196,7 +199,11 @@ def _linking(wheel: Unpacked) -> Iterator[str]:
         for library in binary.needed:
             if library not in available and not all(each.allows_library(library) for each in claimed or known[-1:]):
                 stem = library.partition(".so")[0]
-                meant = [each for each in elsewhere - set(CORE_LIBRARIES.values()) if each.startswith(f"{stem}.so")]
+                meant = [
+                    each
+                    for each in elsewhere - audit.core_libraries(described.platform)
+                    if each.startswith(f"{stem}.so")
+                ]
                 instead = f"the recipe declares {meant[0]}" if meant else "neither the wheel nor its recipe provides it"
                 yield f"{name} needs {library}, but {instead}"
         for policy in claimed:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, arguments, host, layout, options, pipeline, toolchain
-from .errors import InputError, SourceError, VerificationError
+from . import __version__, arguments, family, host, layout, matrix, options, pipeline, toolchain, wheelhouse
+from .errors import SourceError, VerificationError
 from .outcome import without_traceback
 from .pin import move_pin
 from .plan import Plan
@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     settings.add_argument("-o", "--option", action="append", default=[], metavar="KEY=VALUE", help="set an option")
     settings.add_argument("-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="a CMake define")
     settings.add_argument("--source", type=Path, metavar="DIR", help="a llama.cpp checkout, which is only read")
+    settings.add_argument("--platform", metavar="NAME", help="such as linux-aarch64; default: this machine's")
     recipe_help = "a stock recipe, or a .toml file"
 
     command = commands.add_parser("list", parents=[as_json], help="show the stock recipes and their options")
@@ -57,8 +58,12 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_build)
 
     command = commands.add_parser("verify", help="check wheels, and load them")
-    command.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL")
+    command.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL|DIR")
+    command.add_argument("--family", action="store_true", help="also check that they make a whole release")
     command.set_defaults(run=_verify)
+
+    command = commands.add_parser("matrix", parents=[as_json], help="show every wheel of a release")
+    command.set_defaults(run=_matrix)
 
     command = commands.add_parser("pin", help="move the source lock, and try every patch")
     command.add_argument("revision", metavar="REVISION", help="a commit, tag or branch")
@@ -120,6 +125,7 @@ def _resolve(references: Sequence[str], args: argparse.Namespace, machine: host.
                 settings={key: value for key, value in given.items() if key in own or key not in known},
                 defines=arguments.defines(args.define),
                 source=args.source,
+                platform=args.platform,
             ),
             machine,
         )
@@ -149,18 +155,28 @@ def _build(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> 
 
 
 def _verify(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
-    if missing := [wheel for wheel in args.wheels if not wheel.is_file()]:
-        raise InputError(f"{missing[0]}: {'not a file' if missing[0].exists() else 'no such file'}")
+    wheels = [wheel for path in args.wheels for wheel in wheelhouse.wheels_at(path)]
     failures = []
-    for wheel in args.wheels:
+    for wheel in wheels:
         try:
-            for warning in verify(wheel, machine, others=args.wheels).warnings:
+            for warning in verify(wheel, machine, others=wheels).warnings:
                 reporter.warn(warning)
             print(f"{wheel}: ok")
         except VerificationError as error:
             failures.append(str(error))
+    if args.family and not failures:
+        failures = family.problems(wheels)
     if failures:
         raise VerificationError("\n".join(failures))
+
+
+def _matrix(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    entries = list(matrix.entries())
+    if args.json:
+        print(json.dumps({"include": plain(entries)}, indent=2))
+        return
+    for entry in entries:
+        print(f"{entry.recipe:<13}{entry.release:<11}{entry.platform:<16}{entry.config_settings}".rstrip())
 
 
 def _pin(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:

@@ -1,5 +1,6 @@
 """Asks a compiler what it is, and finds the machine's own."""
 
+import os
 import re
 import shutil
 import string
@@ -10,12 +11,16 @@ from . import process
 from .errors import ToolchainError
 
 # The first releases that know AMX and AVX-VNNI, which the CPU variants use.
-OLDEST = {"gcc": 11, "clang": 12, "icx": 2023}
+OLDEST = {"gcc": 11, "clang": 12, "icx": 2023, "msvc": 19}
 MANAGED_HINT = "or leave out -o toolchain=system to have compilers installed for you"
 
 
 def identify(compiler: Path, language: str, environment: Mapping[str, str]) -> tuple[str, str]:
     """Family and version. It asks the preprocessor, since the text of --version is up to each distribution."""
+    if compiler.name.lower() == "cl.exe" and (
+        banner := re.search(r"\d+\.\d+\.\d+", process.run([compiler], env=environment, timeout=60).errors)
+    ):
+        return "msvc", banner[0]
     result = process.run([compiler, "-x", language, "-dM", "-E", "-"], env=environment, timeout=60)
     macros = dict(re.findall(r"#define (\w+) (\d+)$", result.output, re.MULTILINE)) if result.status == 0 else {}
     if intel := int(macros.get("__INTEL_LLVM_COMPILER", 0)):
@@ -53,5 +58,5 @@ def find(variable: str, language: str, names: Iterable[str], environment: Mappin
 
 
 def accepts(compiler: Path, flag: str, environment: Mapping[str, str]) -> bool:
-    command: process.Command = [compiler, flag, "-Werror", "-fsyntax-only", "-x", "c++", "/dev/null"]
+    command: process.Command = [compiler, flag, "-Werror", "-fsyntax-only", "-x", "c++", os.devnull]
     return process.run(command, env=environment, timeout=120).status == 0

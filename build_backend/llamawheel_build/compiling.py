@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +45,7 @@ def environment(plan: Plan, toolchain: Toolchain, host: Host, work: Path, jobs: 
         "LC_ALL": "C",
         "CC": str(toolchain.c_compiler),
         "CXX": str(toolchain.cxx_compiler),
+        **({"_PYTHON_HOST_PLATFORM": plan.platform} if plan.platform != host.platform else {}),
         "CUDAHOSTCXX": str(toolchain.cxx_compiler),
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
@@ -79,7 +81,18 @@ def build_wheel(
         status = process.stream(_hook("build_wheel", out), env=env, cwd=work / "project", on_line=on_line)
     if status != 0:
         raise explain(plan.recipe, status, lines, log, jobs)
+    if "CCACHE_REMOTE_STORAGE" in env:
+        reporter.note(_remote_share(work / "ccache.log"))
     return next(out.glob("*.whl"))
+
+
+def _remote_share(log: Path) -> str:
+    """ccache carries on in silence when it cannot reach its storage."""
+    events = Counter(log.read_text(errors="replace").split("\n") if log.is_file() else [])
+    objects = sum(events[each] for each in ("direct_cache_hit", "preprocessed_cache_hit", "cache_miss"))
+    failed = events["remote_storage_error"] + events["remote_storage_timeout"]
+    text = f"{events['remote_storage_hit']} of {objects} objects came from the remote cache"
+    return f"{text}; it failed to answer {failed} times" if failed else text
 
 
 @contextmanager

@@ -11,9 +11,16 @@ LIMIT = 1 << 30
 
 
 def fetch(
-    project: str, version: str, file: Path, host: Host, advance: Callable[[int, int], None], *, wheel: bool
+    project: str,
+    version: str,
+    file: Path,
+    host: Host,
+    advance: Callable[[int, int], None],
+    *,
+    wheel: bool,
+    python: str | None = None,
 ) -> str:
-    """The sdist, or the wheel for this machine. Returns its SHA-256."""
+    """The sdist, or the wheel for this machine and for `python` or else this Python. Returns its SHA-256."""
     import httpx2
     import unearth
 
@@ -24,6 +31,9 @@ def fetch(
         no_binary=[] if wheel else [project],
         only_binary=[project] if wheel else [],
         ignore_compatibility=not wheel,
+        target_python=unearth.TargetPython(tuple(map(int, python.split("."))), [f"cp{python.replace('.', '')}"], "cp")
+        if python
+        else None,
     )
     digest = hashlib.sha256()
     try:

@@ -1,11 +1,12 @@
 """What the dynamic linker sees of a binary."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection, GNUVerSymSection
 from elftools.elf.sections import SymbolTableSection
 
 MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
@@ -20,6 +21,27 @@ class Binary:
     versions: frozenset[tuple[str, str]]  # library and symbol version
     exports: frozenset[str]
     imports: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    version: str
+    kind: str  # such as STT_FUNC
+    size: int
+
+
+def versioned_exports(path: Path) -> Iterator[Export]:
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        symbols, indices, defined = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_d"))
+        if not isinstance(symbols, SymbolTableSection) or not isinstance(indices, GNUVerSymSection):
+            return
+        listed = defined.iter_versions() if isinstance(defined, GNUVerDefSection) else ()
+        versions = {version["vd_ndx"]: next(names).name for version, names in listed}
+        for symbol, entry in zip(symbols.iter_symbols(), indices.iter_symbols(), strict=True):
+            if isinstance(index := entry["ndx"], int) and isinstance(symbol["st_shndx"], int):
+                yield Export(symbol.name, versions[index & 0x7FFF], symbol["st_info"]["type"], symbol["st_size"])
 
 
 def is_elf(path: Path) -> bool:

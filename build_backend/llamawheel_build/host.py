@@ -12,11 +12,16 @@ from pathlib import Path
 
 import platformdirs
 
+from . import platforms
 from .schema import Table
 
 # What a compiler may see of the user's environment.
-_PASSED = ("HOME", "TMPDIR", "SOURCE_DATE_EPOCH")
-_PASSED_TO_SYSTEM = ("PATH", "CC", "CXX", "LD_LIBRARY_PATH")
+_PASSED = ("HOME", "TMPDIR", "SOURCE_DATE_EPOCH", "CCACHE_REMOTE_STORAGE", "CCACHE_RESHARE")
+_PASSED_TO_SYSTEM = (
+    *("PATH", "CC", "CXX", "LD_LIBRARY_PATH"),
+    *("DEVELOPER_DIR", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "INCLUDE", "LIB", "LIBPATH"),
+)
 
 # Variables that people expect to steer a build, so that ignoring them deserves a line.
 _STEERING = (
@@ -78,7 +83,7 @@ def detect(root: Path = Path("/")) -> Host:
         memory += map(int, filter(str.isdigit, _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")))
     cache = os.environ.get("LLAMAWHEEL_BUILD_CACHE_DIR") or platformdirs.user_cache_dir("llamawheel-build")
     return Host(
-        platform=f"{platform.system()}-{platform.machine()}".lower(),
+        platform=platforms.normalise(f"{platform.system()}-{platform.machine()}"),
         features=frozenset(cpuinfo.get("flags", cpuinfo.get("Features", "")).split()),
         cores=min(cores),
         memory=min(memory, default=None),

@@ -1,12 +1,26 @@
 """The one build path, from a recipe's name to a verified wheel. The CLI and the PEP 517 hooks both end here."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cmake
 
-from . import audit, cache, cards, compiling, layout, process, render, source, toolchain, upstream, verify, wheelhouse
+from . import (
+    audit,
+    cache,
+    cards,
+    compiling,
+    layout,
+    platforms,
+    process,
+    render,
+    source,
+    toolchain,
+    upstream,
+    verify,
+    wheelhouse,
+)
 from .errors import InputError, SourceError, VerificationError
 from .host import Host
 from .options import Setting
@@ -22,22 +36,25 @@ class Request:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     source: Path | None = None
+    platform: str | None = None  # this machine's by default
 
 
 def resolve(request: Request, host: Host) -> Plan:
-    recipe = load_recipe(request.recipe)
+    platform = platforms.named(request.platform or host.platform)
+    recipe = load_recipe(request.recipe, platform)
     lock = upstream.read_lock(layout.SOURCE_LOCK)
     declared = [option for option in recipe.data.options.values() if option.gpus]
     given = [*request.settings.values(), *(option.default for option in declared)]
     asks_for_gpus = bool(declared) and "native" in repr(given).lower()
+    features = host.features | (cards.architectures(host) if asks_for_gpus else frozenset())
     return make_plan(
         recipe,
         upstream=source.identify_checkout(request.source, lock, host) if request.source else upstream.pinned(lock),
-        platform=host.platform,
-        features=host.features | (cards.architectures(host) if asks_for_gpus else frozenset()),
+        platform=platform,
+        features=features if platform.name == host.platform else frozenset(),
         settings=request.settings,
         user_defines=request.defines,
-        stock=stock_recipes(),
+        stock=stock_recipes(platform),
         cmake_variables=_cmake_variables(),
     )
 
@@ -53,6 +70,7 @@ def build(
         reporter.note(f"note: ignoring {', '.join(ignored)} from the environment; use -o, -D or a recipe instead")
 
     compilers = toolchain.prepare(plan, host, reporter)
+    plan = replace(plan, runtime=toolchain.with_versions(plan.runtime, compilers))
     files = _patched_source(plan, host, reporter)
     project = render.project(plan, compilers, files)
     work = work_folder(plan, compilers, host)
@@ -75,7 +93,7 @@ def build(
                 wheel,
                 host,
                 core_libraries=None if plan.kind == "core" else libraries,
-                vendor_libraries=compilers.library_folders if plan.runtime.libraries else [],
+                vendor_libraries=compilers.folders_for(plan.runtime),
             )
         for warning in verified.warnings:
             reporter.warn(warning)
@@ -102,7 +120,7 @@ def _patched_source(plan: Plan, host: Host, reporter: Reporter) -> dict[str, cac
 
 def _check_folders(cache_folder: Path, out: Path) -> None:
     """Finds out before a long build, not after it."""
-    if unsafe := sorted(set(str(cache_folder)) & set(';:"$#\\[]<>|\n')):
+    if unsafe := sorted(set(cache_folder.as_posix().removeprefix(cache_folder.drive)) & set(';:"$#\\[]<>|\n')):
         raise InputError(
             f"CMake cannot build under {cache_folder}, because of the character {unsafe[0]!r}",
             hint="set LLAMAWHEEL_BUILD_CACHE_DIR to another folder",

@@ -8,12 +8,13 @@ from typing import Any
 
 from .options import Value
 from .patches import Patch
+from .platforms import PLATFORMS, Platform
 from .recipe_model import Runtime, System
 from .schema import Table, plain
 from .upstream import Upstream
 
 # The libraries of upstream that the core ships, and that native/cmake/isolation.cmake renames.
-CORE_LIBRARIES = {target: f"lib{target}-lw.so" for target in ("ggml-base", "ggml", "llama")}
+CORE_LIBRARIES = {target: f"{target}-lw" for target in ("ggml-base", "ggml", "llama")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,10 @@ class Plan:
         return self.distribution.replace("-", "_")
 
     @property
+    def target(self) -> Platform:
+        return PLATFORMS[self.platform]
+
+    @property
     def settings_key(self) -> str:
         """Names the build directory. Source and patches stay out, so that a change to them rebuilds little."""
         settings = (
@@ -83,6 +88,7 @@ class Plan:
         )
         upstream = self.upstream
         return {name: plain(getattr(self, name)) for name in shown.split()} | {
+            "repair_tool": self.target.repair_tool,
             "patches": [patch.name for patch in self.patches],
             "upstream": {"version": upstream.version, "commit": upstream.commit, "tree": upstream.tree},
         }

@@ -16,7 +16,8 @@ from .options import Setting, Value
 from .patches import Patch, read_patch
 from .placeholders import each_of, expand, text
 from .plan import CORE_LIBRARIES, Artifact, Plan
-from .recipe import CORE_DISTRIBUTION, Recipe
+from .platforms import Platform, only_on
+from .recipe import CORE_DISTRIBUTION, DEFAULT_RELEASE, Recipe
 from .recipe_model import Build, Runtime
 from .schema import Table
 from .upstream import Upstream
@@ -29,7 +30,7 @@ def make_plan(
     recipe: Recipe,
     *,
     upstream: Upstream,
-    platform: str,
+    platform: Platform,
     features: frozenset[str] = frozenset(),
     settings: Mapping[str, Setting] = Table(),
     user_defines: Mapping[str, str] = Table(),
@@ -38,8 +39,8 @@ def make_plan(
 ) -> Plan:
     """`features` are the machine's hardware features, and `stock` the recipes that become the core's extras."""
     try:
-        if platform not in recipe.data.platforms:
-            raise InputError(f"cannot be built on {platform}", hint=f"valid: {', '.join(recipe.data.platforms)}")
+        if platform.name not in recipe.data.platforms:
+            raise InputError(f"cannot be built for {platform.name}", hint=f"valid: {', '.join(recipe.data.platforms)}")
         aliases = {options.normalise(alias): name for alias, name in recipe.data.aliases.items()}
         settings = {aliases.get(options.normalise(key), key): value for key, value in settings.items()}
         chosen = options.resolve(recipe.data.options, settings, features)
@@ -70,14 +71,13 @@ def make_plan(
 
         is_core = recipe.kind == "core"
         others = [each for each in stock if is_core and each.kind != "core"]
-        lock = recipe.data.toolchain_lock
         return Plan(
             recipe=recipe.name,
             kind=recipe.kind,
             distribution=recipe.distribution,
             version=__version__,
             summary=" ".join(recipe.data.summary.split()),
-            platform=platform,
+            platform=platform.name,
             options=chosen,
             release=_release(recipe, chosen, features) if not user_defines else None,
             user_defines=Table(sorted(user_defines.items())),
@@ -87,20 +87,24 @@ def make_plan(
             link_flags=link_flags,
             link_libraries=libraries,
             requires=(*([] if is_core else [f"{CORE_DISTRIBUTION}=={__version__}"]), *_requirements(build, values)),
-            extras=Table((each.name, f"{each.distribution}=={__version__}") for each in others),
-            catalog=Table(
-                (each.name, _runtime(each, each.data.runtime, None)) for each in others if each.kind == "backend"
+            extras=Table(
+                (each.name, only_on(each.data.platforms, f"{each.distribution}=={__version__}")) for each in others
             ),
-            artifacts=_artifacts(recipe, build, values),
+            catalog=Table(
+                (each.name, _runtime(each, each.data.runtime, None, platform))
+                for each in others
+                if each.kind == "backend" and platform.name in each.data.platforms
+            ),
+            artifacts=_artifacts(recipe, build, values, platform),
             licenses=each_of(build.licenses, values),
             patches=patches,
             upstream=upstream,
             build_id=build_id(upstream.tree, patches, {**cmake_defines, **definitions}, flags),
-            toolchain_lock=recipe.find(lock if lock.endswith(".lock") else f"{lock}.lock", layout.TOOLCHAIN_LOCKS),
+            toolchain_lock=recipe.lock,
             system=recipe.data.system,
             needs_programs=build.needs_programs,
             memory_per_job=recipe.data.memory_per_job,
-            runtime=_runtime(recipe, build.runtime or recipe.data.runtime, values),
+            runtime=_runtime(recipe, build.runtime or recipe.data.runtime, values, platform),
             warnings=(
                 *(text(each, values) for each in build.warnings),
                 *_idle(user_defines, cmake_defines, vocabulary),
@@ -162,13 +166,12 @@ def _requirements(build: Build, values: Mapping[str, Value]) -> Iterator[str]:
             raise InputError(f"'requires' holds '{entry}', which is not a Python requirement") from None
 
 
-def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value]) -> tuple[Artifact, ...]:
+def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value], platform: Platform) -> tuple[Artifact, ...]:
     found = {}
     for role, entries in (("library", build.libraries), ("module", build.modules), ("program", build.programs)):
         for filled, option, item in (each for entry in entries for each in expand(entry, values)):
             target, _, output = filled.partition(":")
-            name = output or target
-            file = name if role == "program" else CORE_LIBRARIES.get(target, f"lib{name}.so")
+            file = platform.file(role, CORE_LIBRARIES.get(target, output or target))
             declared = recipe.data.options.get(option or "")
             needs = declared.needs.get(item, ()) if declared and item else ()
             found[target] = Artifact(target=target, role=role, file=f"lib/{file}", variant=item, needs=needs)
@@ -178,18 +181,18 @@ def _artifacts(recipe: Recipe, build: Build, values: Mapping[str, Value]) -> tup
     return tuple(found.values())
 
 
-def _runtime(recipe: Recipe, facts: Runtime, values: Mapping[str, Value] | None) -> Runtime:
+def _runtime(recipe: Recipe, facts: Runtime, values: Mapping[str, Value] | None, platform: Platform) -> Runtime:
     architectures = () if values is None else each_of(facts.architectures, values)
-    return dataclasses.replace(facts, backend=recipe.backend, architectures=architectures)
+    libraries = tuple(each for each in facts.libraries if platform.may_load(each.soname))
+    return dataclasses.replace(facts, backend=recipe.backend, architectures=architectures, libraries=libraries)
 
 
 def _release(recipe: Recipe, values: Table[Value], features: frozenset[str]) -> str | None:
     declared = recipe.data.options
     has_defaults = all(option.default is not None for option in declared.values())
-    if has_defaults and values == options.resolve(declared, {}, features):
-        return None
-    releases = recipe.data.releases.items()
-    return next((label for label, given in releases if options.resolve(declared, given, features) == values), None)
+    releases = {**({DEFAULT_RELEASE: {}} if has_defaults else {}), **recipe.data.releases}
+    fitting = (label for label, given in releases.items() if options.resolve(declared, given, features) == values)
+    return label if (label := next(fitting, None)) != DEFAULT_RELEASE else None
 
 
 def _with_patches(vocabulary: defines.Vocabulary, patches: Iterable[Patch]) -> defines.Vocabulary:

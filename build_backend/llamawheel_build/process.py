@@ -51,9 +51,16 @@ def stream(command: Command, *, env: Mapping[str, str], cwd: Path, on_line: Call
             return child.wait()
         except BaseException:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGTERM)
+                end_group(child.pid)
             child.stdout.read()  # ends once Ninja has stopped its compilers and removed their outputs
             raise
+
+
+def end_group(leader: int) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+    else:
+        os.killpg(leader, signal.SIGTERM)
 
 
 def python_path() -> dict[str, str]:

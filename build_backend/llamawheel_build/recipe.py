@@ -8,12 +8,13 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from . import layout, options, placeholders
+from . import layout, options, placeholders, platforms
 from .errors import InputError, suggest
 from .recipe_model import FORMAT, Build, RecipeFile
 from .schema import load, read_toml
 
 CORE_DISTRIBUTION = "llamawheel"
+DEFAULT_RELEASE = "default"  # the label of the build that an extra installs
 _BASE = layout.RECIPES / "_base.toml"
 
 
@@ -25,6 +26,11 @@ class Recipe:
     backend: str
     data: RecipeFile
     folders: tuple[Path, ...]  # where its patches and lock are looked for, nearest first
+
+    @property
+    def lock(self) -> Path:
+        name = self.data.toolchain_lock
+        return self.find(name if name.endswith(".lock") else f"{name}.lock", layout.TOOLCHAIN_LOCKS)
 
     def find(self, name: str, stock: Path) -> Path:
         """A file that the recipe names: beside it, beside its parent, or in the folder `stock`."""
@@ -40,12 +46,12 @@ def stock_names() -> list[str]:
     return sorted(path.stem for path in layout.RECIPES.glob("[!_]*.toml"))
 
 
-def stock_recipes() -> list[Recipe]:
-    return [load_recipe(name) for name in stock_names()]
+def stock_recipes(platform: platforms.Platform | None = None) -> list[Recipe]:
+    return [load_recipe(name, platform) for name in stock_names()]
 
 
-def load_recipe(reference: str | Path) -> Recipe:
-    """`reference` is the name of a stock recipe or the path of a TOML file."""
+def load_recipe(reference: str | Path, platform: platforms.Platform | None = None) -> Recipe:
+    """`reference` is the name of a stock recipe or the path of a TOML file. A `platform` applies its `on` tables."""
     path = _locate(str(reference), Path())
     chain = [(path, *_read(path))]
     if (extends := chain[0][2].extends) is not None:
@@ -58,9 +64,11 @@ def load_recipe(reference: str | Path) -> Recipe:
             raise InputError(f"{path}: 'extends' goes one level deep, but {parent.name} extends a recipe too")
         _check_options_stay_in_charge(path, chain[0][2], chain[1][2])
 
-    merged = read_toml(_BASE, FORMAT)
-    for _, table, _ in reversed(chain):
+    merged: dict[str, Any] = {}
+    for table in (read_toml(_BASE, FORMAT), *(table for _, table, _ in reversed(chain))):
         merged = _merge(merged, table, appending=False)
+        for key in (platform.system, platform.name) if platform else ():
+            merged = _overlay(merged, table.get("on", {}).get(key, {}))
     data = load(RecipeFile, merged, path)
     if data.kind is None:
         raise InputError(f"{path}: 'kind' is missing", hint='set it to "backend", or extend a stock recipe')
@@ -130,7 +138,19 @@ def _merge(parent: dict[str, Any], child: dict[str, Any], *, appending: bool) ->
     return merged
 
 
+def _overlay(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    """As `_merge`, but an option that gives its type starts afresh."""
+    kept = {
+        name: each for name, each in base["options"].items() if "type" not in overlay.get("options", {}).get(name, {})
+    }
+    return _merge(base | {"options": kept}, overlay, appending=False)
+
+
 def _check(data: RecipeFile) -> None:
+    known = [*platforms.PLATFORMS, *dict.fromkeys(each.system for each in platforms.PLATFORMS.values())]
+    for key in data.on:
+        if key not in known:
+            raise InputError(f"'on.{key}' is no system or platform", hint=suggest(key, known))
     if data.memory_per_job < 1:
         raise InputError("'memory_per_job' must be at least 1")
     for name, option in data.options.items():

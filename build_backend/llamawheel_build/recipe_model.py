@@ -16,7 +16,7 @@ Strings = tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class VendorLibrary:
-    soname: Annotated[str, "As the module names it, such as libcublas.so.13"]
+    soname: Annotated[str, "As the module names it, such as libcublas.so.13. .so.* is the toolchain's version"]
     requirement: Annotated[str, "The wheel that holds it, for the error message"] = ""
     folders: Annotated[Strings, "Where that wheel puts it, relative to site-packages"] = ()
     fix: Annotated[str, "What to do if it is missing, where no wheel holds it"] = ""
@@ -98,17 +98,13 @@ class System:
     prefixes: Annotated[Strings, "Folders that hold include/ and lib/"] = ()
     programs: Annotated[Table[Program], "Other compilers and tools, by name"] = field(default_factory=Table)
     variables: Annotated[Strings, "Environment variables that those may see"] = ()
+    image: Annotated[str, "A container image that has all this, for CI"] = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecipeFile:
-    format: Annotated[int, "The version of this file's format"] = FORMAT
-    name: Annotated[Name | None, "The file's name by default"] = None
-    extends: Annotated[str | None, "A stock recipe, or a file relative to this one"] = None
-    kind: Annotated[Literal["core", "backend", "tools"] | None, "Required, unless inherited"] = None
-    summary: Annotated[str, "One line for the wheel's metadata"] = ""
-    distribution: Annotated[Name | None, "The wheel's name; inherited, or llamawheel-NAME"] = None
-    platforms: Annotated[Strings, "Where it can be built"] = ()
+class Overlay:
+    """The keys that may differ between platforms."""
+
     toolchain_lock: Annotated[str, "The managed toolchain: a stock lock, or a file relative to this one"] = ""
     system: Annotated[System, "The system toolchain"] = field(default_factory=System)
     memory_per_job: Annotated[int, "MiB that one compiler may need, which caps the jobs"] = 1536
@@ -123,3 +119,15 @@ class RecipeFile:
         default_factory=Table
     )
     runtime: Annotated[Runtime, "Facts for discovery"] = field(default_factory=Runtime)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeFile(Overlay):
+    format: Annotated[int, "The version of this file's format"] = FORMAT
+    name: Annotated[Name | None, "The file's name by default"] = None
+    extends: Annotated[str | None, "A stock recipe, or a file relative to this one"] = None
+    kind: Annotated[Literal["core", "backend", "tools"] | None, "Required, unless inherited"] = None
+    summary: Annotated[str, "One line for the wheel's metadata"] = ""
+    distribution: Annotated[Name | None, "The wheel's name; inherited, or llamawheel-NAME"] = None
+    platforms: Annotated[Strings, "What it can be built for"] = ()
+    on: Annotated[Table[Overlay], "[on.SYSTEM] and [on.PLATFORM] apply there"] = field(default_factory=Table)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -116,6 +117,7 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
         "LLAMAWHEEL_LIBRARY_FOLDERS": ";".join(plan.runtime.library_folders),
         "LLAMAWHEEL_CXX_FLOOR": toolchain.cxx_floor or "",
     }
+    cached = {name: value.as_posix() if isinstance(value, Path) else value for name, value in cached.items()}
     lines = ["# Rendered from the plan."]
     lines += [f'set({name} {quote(value)} CACHE STRING "" FORCE)' for name, value in cached.items()]
     lines += [f"set({name} {quote(value)})" for name, value in local.items()]

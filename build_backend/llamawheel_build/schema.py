@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 import json
 import re
 import tomllib
@@ -140,8 +141,13 @@ def json_schema(kind: Any) -> dict[str, Any]:
         return {"type": "object", "additionalProperties": json_schema(arguments[0])}
     if kind in _SCALARS:
         return {"type": _SCALARS[kind][0]}
-    properties = {name: json_schema(hint) for name, hint in get_type_hints(kind, include_extras=True).items()}
+    properties = {name: json_schema(hint) for name, hint in _hints(kind).items()}
     return {"type": "object", "properties": properties, "required": _required(kind), "additionalProperties": False}
+
+
+@functools.cache
+def _hints(model: Any) -> dict[str, Any]:
+    return get_type_hints(model, include_extras=True)
 
 
 def _required(model: Any) -> list[str]:
@@ -198,7 +204,7 @@ def _convert(kind: Any, value: object, path: str) -> object:
 
 
 def _convert_fields(model: Any, table: dict[str, object], path: str) -> object:
-    hints = get_type_hints(model, include_extras=True)
+    hints = _hints(model)
     for key in table:
         if key not in hints:
             raise InputError(f"unknown key '{_join(path, key)}'", hint=suggest(key, hints))

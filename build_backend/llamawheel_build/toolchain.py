@@ -10,14 +10,16 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from . import cache, compilers, conda, programs, vendor_wheels
+from . import audit, cache, compilers, conda, cxx_floor, elf, platforms, programs, vendor_wheels
 from .errors import InputError, ToolchainError
 from .host import Host
 from .plan import Plan
 from .progress import Reporter
-from .recipe_model import System
+from .recipe_model import Runtime, System
 from .schema import Table
 from .toolchain_lock import ToolchainLock, lock_text, read_lock
+
+_LIBRARY_FOLDERS = ("lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +43,45 @@ class Toolchain:
     def library_folders(self) -> list[Path]:
         return [each / "lib" for each in (self.prefix, *self.other_prefixes) if each]
 
+    def folders_for(self, runtime: Runtime) -> list[Path]:
+        """Where this toolchain has the vendor's libraries, for the load test."""
+        inner = {folder for library in runtime.libraries for folder in library.folders if self.prefix}
+        return (
+            [*self.library_folders, *(Path(self.prefix or "", each) for each in sorted(inner))]
+            if runtime.libraries
+            else []
+        )
+
 
 def prepare(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
     folders = tuple(_program_folders(plan, host))
     if plan.options["toolchain"] == "managed":
-        return replace(_managed(plan.toolchain_lock, host, reporter), program_folders=folders)
+        return replace(_managed(plan, host, reporter), program_folders=folders)
+    if plan.platform != host.platform:
+        raise ToolchainError(
+            f"{plan.recipe}: this machine is {host.platform}, and its own compilers cannot build for {plan.platform}"
+        )
     found = _system(plan.system, host)
     reporter.note(f"using {found.cxx_compiler}, which is {found.description.replace(', ', ', with ', 1)}")
     return found
+
+
+def with_versions(runtime: Runtime, found: Toolchain) -> Runtime:
+    """`runtime` with the SONAME that this toolchain will link in place of each NAME.so.*"""
+
+    def resolved(soname: str) -> str:
+        if not soname.endswith(".so.*"):
+            return soname
+        prefixes = [each for each in (found.prefix, *found.other_prefixes) if each]
+        name = soname.removesuffix(".*")
+        for path in (prefix / each / name for prefix in prefixes for each in _LIBRARY_FOLDERS):
+            if path.is_file() and (binary := elf.read_binary(path)) and binary.soname:
+                return binary.soname
+        raise ToolchainError(
+            f"there is no {name} under {', '.join(map(str, prefixes))}", hint="install its development files"
+        )
+
+    return replace(runtime, libraries=tuple(replace(each, soname=resolved(each.soname)) for each in runtime.libraries))
 
 
 def refresh_lock(path: Path, host: Host) -> ToolchainLock:
@@ -67,8 +100,11 @@ def refresh_lock(path: Path, host: Host) -> ToolchainLock:
     return lock
 
 
-def _managed(path: Path, host: Host, reporter: Reporter) -> Toolchain:
-    lock = read_lock(path)
+def _managed(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
+    lock = read_lock(path := plan.toolchain_lock)
+    if lock.subdir != (subdir := platforms.named(host.platform).conda):
+        message = f"the compilers of {path.name} run on {lock.subdir}, not {subdir}"
+        raise ToolchainError(message, hint="pass -o toolchain=system")
     if not lock.groups or not all(group.packages for group in lock.groups):
         raise InputError(f"{path} lists no packages", hint=f"run `llamawheel-build lock {path}`")
     root = host.cache / "toolchain" / f"{path.stem}-{lock.digest}"
@@ -84,6 +120,13 @@ def _managed(path: Path, host: Host, reporter: Reporter) -> Toolchain:
                     conda.install(group.packages, root / group.folder, host.cache / "conda")
                     for wheel in group.wheels:
                         vendor_wheels.install(wheel, root / group.folder, host)
+            if lock.cxx_runtime and lock.cxx_floor and (root / lock.cxx_runtime).is_file():
+                machine = plan.target.machine
+                policy = next(each for each in audit.policies(machine) if each.tag == f"{lock.policy}_{machine}")
+                specs = [f"-specs={root / lock.link_specs}"] if lock.link_specs else []
+                cxx_floor.derive(
+                    root / lock.cxx_runtime, policy, [root / lock.c_compiler, *specs], root / lock.cxx_floor
+                )
             if missing := [each for each in named if not each.exists()]:
                 raise ToolchainError(f"{path}: no package provides {missing[0].relative_to(root)}")
             mark.touch()

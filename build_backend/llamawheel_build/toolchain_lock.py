@@ -32,6 +32,10 @@ class VendorWheel:
     version: Word
     sha256: Sha256 | None = None
     size: int = 0
+    python: Annotated[str, Matches(r"3\.\d+", "a version such as 3.11")] | None = (
+        None  # where each has a wheel of its own
+    )
+    package: Word | None = None  # a folder at the wheel's top that is unpacked too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,13 +57,14 @@ class ToolchainLock:
     """Paths are relative to the folder that holds the groups."""
 
     format: int
-    subdir: Word
+    subdir: Word  # where the compilers run
     policy: Word  # the manylinux tag that its binaries meet
     c_compiler: str
     cxx_compiler: str
     ccache: str
     link_specs: str | None = None  # conda's gcc adds its own folder to RPATH unless given these
     cxx_floor: str | None = None  # the oldest libstdc++ that the policy allows
+    cxx_runtime: str | None = None  # the compiler's own libstdc++, if `cxx_floor` is to be derived from it
     # In both, {root} is that folder.
     flags: tuple[str, ...] = ()  # for compiling and linking the shipped targets
     cmake_defines: Table[str] = field(default_factory=Table)  # for a compiler that does not know its own sysroot

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,15 +14,19 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from . import audit, checks, process, wheelfile
 from .errors import BuilderError, VerificationError
 from .host import Host
+from .manifest import Manifest
+from .platforms import PLATFORMS
 
 INDEX_SIZE_LIMIT = 100_000_000
 
 _OPEN_EACH = """
 import ctypes, os, sys
+if sys.platform == "win32":
+    kept = [os.add_dll_directory(each) for each in os.environ["PATH"].split(os.pathsep) if os.path.isdir(each)]
 for path in sys.argv[1:]:
     print(path, flush=True)
     try:
-        ctypes.CDLL(path, os.RTLD_NOW)
+        ctypes.CDLL(path)
     except OSError as error:
         sys.exit(str(error))
 """
@@ -61,7 +66,7 @@ def verify(
         problems = checks.problems(unpacked)
         if not problems:
             if described.kind != "core" and core_libraries is None:
-                core_libraries = _unpack_core(described.build_id, [*others, *_nearby(wheel)], site)
+                core_libraries = _unpack_core(described, [*others, *_nearby(wheel)], site)
             try:
                 problems = list(_load_test(unpacked, site, core_libraries, vendor_libraries, host))
             except _CannotLoadHere as reason:
@@ -80,11 +85,14 @@ def _nearby(wheel: Path) -> list[Path]:
     return [*folder.glob("llamawheel-*.whl"), *folder.parent.glob("llamawheel-*.whl")]
 
 
-def _unpack_core(build_id: str, candidates: Iterable[Path], site: Path) -> Path | None:
+def _unpack_core(wanted: Manifest, candidates: Iterable[Path], site: Path) -> Path | None:
     for candidate in candidates:
         try:
             described = wheelfile.read_manifest(candidate)
-            if described.kind == "core" and described.build_id == build_id:
+            if described.kind == "core" and (described.build_id, described.platform) == (
+                wanted.build_id,
+                wanted.platform,
+            ):
                 wheelfile.unpack(candidate, site)
                 return site / "llamawheel" / "lib"
         except BuilderError:
@@ -101,21 +109,26 @@ def _load_test(
     if described.kind != "core" and core_libraries is None:
         raise _CannotLoadHere(f"no core wheel with build id {described.build_id} was given or lies beside it")
 
-    folders = [core_libraries, *vendor_libraries, *(host.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))]
-    env = {"LD_LIBRARY_PATH": os.pathsep.join(str(each) for each in folders if each), "PYTHONUTF8": "1"}
+    system = PLATFORMS[described.platform].system
+    variable = {"linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH", "windows": "PATH"}[system]
+    folders = [core_libraries, *vendor_libraries, *(host.environ.get(variable, "").split(os.pathsep))]
+    env = {variable: os.pathsep.join(str(each) for each in folders if each), "PYTHONUTF8": "1"}
+    env |= {name: host.environ[name] for name in ("SYSTEMROOT",) if name in host.environ}
     paths = {artifact: site / wheel.package / artifact.file for artifact in described.artifacts}
     libraries = [path for artifact, path in paths.items() if artifact.role != "program"]
     result = process.run([sys.executable, "-I", "-S", "-c", _OPEN_EACH, *libraries], env=env, cwd=site, timeout=120)
     if result.status != 0:
-        for external in audit.provided_elsewhere("core", described.runtime):
-            if f"{external}: cannot open shared object file" in result.errors:
+        for external in audit.provided_elsewhere("core", described.runtime, described.platform):
+            # Windows does not say which library it missed.
+            missing = system == "windows" and not shutil.which(external, os.F_OK, env[variable])
+            if missing or f"{external}: cannot open shared object file" in result.errors:
                 raise _CannotLoadHere(f"this machine has no {external}")
         last = Path(result.output.strip().rpartition("\n")[2]).name
         yield f"{last} does not load: {result.errors.strip()[-500:] or f'exit status {result.status}'}"
 
     # With these set, the dynamic linker resolves every symbol and stops before the program runs.
     tracing = env | {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
-    for path in (path for artifact, path in paths.items() if artifact.role == "program"):
+    for path in (path for artifact, path in paths.items() if artifact.role == "program" and system == "linux"):
         result = process.run([path], env=tracing, cwd=site, timeout=120)
         unresolved = re.findall(r".*(?:not found|undefined symbol).*", result.output + result.errors)
         if unresolved or result.status != 0:

@@ -1,12 +1,15 @@
 """Reading a wheel that nobody has vouched for."""
 
+import email
 import errno
+import re
 import stat
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from email.message import Message
 from pathlib import Path, PurePosixPath
 
 from . import manifest
@@ -45,6 +48,28 @@ def read_manifest(wheel: Path) -> manifest.Manifest:
         return manifest.parse(content, f"{wheel.name}: {found[0].filename}")
     except InputError as error:
         raise VerificationError(str(error), hint=error.hint) from None
+
+
+def names(wheel: Path) -> frozenset[str]:
+    with _opened(wheel) as archive:
+        return frozenset(name for name in archive.namelist() if not name.endswith("/"))
+
+
+def info_file(wheel: Path, name: str) -> bytes | None:
+    """A small file of its .dist-info folder."""
+    with _opened(wheel) as archive:
+        for each in archive.infolist():
+            if re.fullmatch(rf"[^/]+\.dist-info/{re.escape(name)}", each.filename):
+                if each.file_size > MANIFEST_LIMIT:
+                    raise VerificationError(f"{wheel.name}: {each.filename} is larger than the limit of 1 MiB")
+                return archive.read(each)
+    return None
+
+
+def metadata(wheel: Path) -> Message:
+    if (content := info_file(wheel, "METADATA")) is None:
+        raise VerificationError(f"{wheel.name}: has no METADATA")
+    return email.message_from_string(content.decode(errors="replace"))
 
 
 def unpack(wheel: Path, folder: Path) -> dict[str, Path]:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from . import cache, wheelfile
-from .errors import BuilderError
+from .errors import BuilderError, InputError
 from .manifest import Manifest
 from .plan import Plan
 from .progress import Reporter
@@ -17,20 +17,32 @@ def publish(wheel: Path, plan: Plan, out: Path, lock: Path, reporter: Reporter) 
     settings = _settings(wheelfile.read_manifest(wheel))
     folder = out / plan.release if plan.release else out
     with cache.locked(lock, reporter):
-        if any(_differs(each, settings) for each in folder.glob(f"{plan.package}-{plan.version}-*.whl")):
+        if any(_differs(each, plan.platform, settings) for each in folder.glob(f"{plan.package}-{plan.version}-*.whl")):
             taken, folder = folder, out / f"{plan.recipe}-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
             reporter.warn(f"{taken} has a {plan.distribution} wheel with other options, so this one goes to {folder}")
         cache.write_atomically(folder / wheel.name, wheel)
     return folder / wheel.name
 
 
+def wheels_at(path: Path) -> list[Path]:
+    """A wheel itself, or those of a wheelhouse and its release folders."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    if found := [each for pattern in ("*.whl", "*/*.whl") for each in sorted(path.glob(pattern))]:
+        return found
+    raise InputError(f"{path} holds no wheel")
+
+
 def _settings(described: Manifest) -> str:
     return json.dumps(plain([described.recipe, described.options, described.defines]), sort_keys=True)
 
 
-def _differs(existing: Path, settings: str) -> bool:
+def _differs(existing: Path, platform: str, settings: str) -> bool:
     """A file that cannot be read may still be somebody's, so it is kept too."""
     try:
-        return _settings(wheelfile.read_manifest(existing)) != settings
+        described = wheelfile.read_manifest(existing)
+        return described.platform == platform and _settings(described) != settings
     except BuilderError:
         return True

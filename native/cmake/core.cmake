@@ -20,6 +20,8 @@ llamawheel_export(llamawheel-shim lw_*)
 add_library(llamawheel-cpuid SHARED cpuid.c)
 llamawheel_export(llamawheel-cpuid lw_*)
 
+set_target_properties(llamawheel-shim llamawheel-cpuid PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
+
 add_executable(llamawheel-probe probe.cpp)
 target_link_libraries(llamawheel-probe PRIVATE ggml)
 llamawheel_consume(llamawheel-probe ggml-base ggml)

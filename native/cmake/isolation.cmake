@@ -4,6 +4,8 @@
 # or symbol version. So each core library exports every function twice: under its public name, for
 # other bindings, and under a private alias, which our own libraries are linked to. All of it
 # happens at link time, so a change here recompiles nothing.
+#
+# macOS and Windows bind each name to a library, so there a file name of our own is enough.
 
 # Ninja links in the build directory. A relative path there has no comma for -Wl to split at.
 function(llamawheel_linker_file target option file)
@@ -17,6 +19,9 @@ function(llamawheel_provide target)
     set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/private_names.cmake")
     set_target_properties(${target} PROPERTIES OUTPUT_NAME "${target}-lw"
         C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+    if(NOT LINUX)
+        return()
+    endif()
 
     # A custom command cannot be attached to a target of another directory. A launcher can.
     file(GENERATE OUTPUT "${stem}.objects" CONTENT "$<TARGET_OBJECTS:${target}>")
@@ -30,6 +35,9 @@ endfunction()
 
 # `target` calls the core libraries in ARGN by their private names.
 function(llamawheel_consume target)
+    if(NOT LINUX)
+        return()
+    endif()
     foreach(provider IN LISTS ARGN)
         llamawheel_linker_file(${target} "@" "${CMAKE_BINARY_DIR}/names/${provider}.wraps")
     endforeach()
@@ -37,6 +45,9 @@ endfunction()
 
 # `target` exports only the names in ARGN, which may hold wildcards.
 function(llamawheel_export target)
+    if(NOT LINUX)
+        return()
+    endif()
     set(script "${CMAKE_BINARY_DIR}/names/${target}.exports")
     file(GENERATE OUTPUT "${script}" CONTENT "{ global: ${ARGN}; local: *; };\n")
     llamawheel_linker_file(${target} "--version-script=" "${script}")

@@ -1,7 +1,13 @@
 #include "stack.h"
 
+#if defined(__linux__)
 #include <sys/mman.h>
 #include <ucontext.h>
+#elif defined(_WIN32)
+#include <windows.h>
+#else
+#include <pthread.h>
+#endif
 
 #include <new>
 #include <optional>
@@ -27,14 +33,12 @@ void run_current() {
     }
 }
 
-}  // namespace
-
-void lw::with_stack(size_t bytes, const std::function<void()> &body) {
+#if defined(__linux__)
+void run(Job &job, size_t bytes) {
     void *stack = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (stack == MAP_FAILED) {
         throw std::bad_alloc();
     }
-    Job job{body, std::nullopt};
     current = &job;
     ucontext_t caller, callee;
     getcontext(&callee);
@@ -45,6 +49,47 @@ void lw::with_stack(size_t bytes, const std::function<void()> &body) {
     swapcontext(&caller, &callee);
     current = nullptr;
     munmap(stack, bytes);
+}
+#else
+// There is no makecontext(), so the stack is that of a thread.
+void run_on_thread(void *job) {
+    lw::Call call;
+    current = static_cast<Job *>(job);
+    run_current();
+}
+
+#if defined(_WIN32)
+void run(Job &job, size_t bytes) {
+    const auto start = [](void *each) -> DWORD { return run_on_thread(each), 0; };
+    HANDLE thread = CreateThread(nullptr, bytes, start, &job, STACK_SIZE_PARAM_IS_A_RESERVATION, nullptr);
+    if (!thread) {
+        throw std::bad_alloc();
+    }
+    WaitForSingleObject(thread, INFINITE);
+    CloseHandle(thread);
+}
+#else
+void run(Job &job, size_t bytes) {
+    constexpr size_t page = 1 << 14;
+    pthread_attr_t settings;
+    pthread_attr_init(&settings);
+    pthread_attr_setstacksize(&settings, (bytes + page - 1) / page * page);
+    pthread_t thread;
+    const int status = pthread_create(&thread, &settings, [](void *each) -> void * { return run_on_thread(each), nullptr; }, &job);
+    pthread_attr_destroy(&settings);
+    if (status != 0) {
+        throw std::bad_alloc();
+    }
+    pthread_join(thread, nullptr);
+}
+#endif
+#endif
+
+}  // namespace
+
+void lw::with_stack(size_t bytes, const std::function<void()> &body) {
+    Job job{body, std::nullopt};
+    run(job, bytes);
     if (job.error) {
         throw *job.error;
     }

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Sequence
 
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+
+# Cards that are known to run the code of their generation's first chip.
+_AMD_STAND_INS = {"10.3.0": r"gfx103[1-6]", "11.0.0": r"gfx110[1-3]"}
 _NVIDIA = re.compile(r"(sm|compute)_(\d+)([af]?)")
 
 
@@ -20,6 +24,17 @@ def needs_compiling(built: Sequence[str], card: str) -> bool:
     """Whether only the wheel's PTX fits the card, so that the driver must compile it first."""
     fitting = [each for each in built if _NVIDIA.fullmatch(each) and _NVIDIA.fullmatch(card) and covers([each], card)]
     return bool(fitting) and all(each.startswith("compute_") for each in fitting)
+
+
+def from_override(value: str) -> str | None:
+    """The architecture that a value of the override stands for."""
+    match = re.fullmatch(r"(\d{1,2})\.(\d{1,2})\.(\d{1,2})", value.strip())
+    return match and f"gfx{int(match[1])}{int(match[2]):x}{int(match[3]):x}"
+
+
+def helpful_override(built: Sequence[str], card: str) -> str | None:
+    fitting = (value for value, cards in _AMD_STAND_INS.items() if re.fullmatch(cards, card))
+    return next((value for value in fitting if from_override(value) in built), None)
 
 
 def _runs(code: re.Match[str], capability: int) -> bool:

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from . import architectures, integrity, libraries, system, visibility
+from . import architectures, integrity, libraries, platforms, system, visibility
 from .manifest import Facts, Wheel
 from .report import Backend, Gpu
 from .settings import Settings
 from .store import Store
 
-PROBE = "lib/llamawheel-probe"
+PROBE = platforms.program("llamawheel-probe")
 CLASH = "a library that this process loaded earlier may clash with it"
 
-_ALWAYS_RELEVANT = ("LD_LIBRARY_PATH", "LD_PRELOAD", "*_VISIBLE_DEVICES")
+_ALWAYS_RELEVANT = (platforms.rules.path_variable, "LD_PRELOAD", "*_VISIBLE_DEVICES")
 
 
 class Candidate(NamedTuple):
@@ -80,10 +80,7 @@ def check_machine(wheel: Wheel, gpus: tuple[Gpu, ...], settings: Settings, sites
     # NVIDIA's driver does without the render nodes that a portable backend names.
     if not (facts.portable and any(gpu.vendor == "nvidia" for gpu in gpus)):
         _check_permission(facts.device_nodes, settings.root)
-    cards = [gpu.architecture for gpu in gpus if gpu.vendor in facts.vendors]
-    overridden = "HSA_OVERRIDE_GFX_VERSION" in settings.environ
-    if cards and not overridden and all(card and not architectures.covers(facts.architectures, card) for card in cards):
-        raise Rejected(*unsupported(wheel, ", ".join(sorted(set(map(str, cards))))))
+    _check_architecture(wheel, [gpu for gpu in gpus if gpu.vendor in facts.vendors], settings.environ)
 
     preloads = tuple(_preloads(facts, settings.environ, sites))
     return Candidate(wheel, wheel.path(wheel.having("module")[0].file), driver, preloads)
@@ -116,6 +113,22 @@ def fingerprint(candidate: Candidate, core: Wheel, gpus: tuple[Gpu, ...], settin
         # A reboot may have brought another kernel module, or cured a hung one.
         [system.read(f"{root}/proc/{name}") for name in ("sys/kernel/random/boot_id", "driver/nvidia/version")],
     ]
+
+
+def _check_architecture(wheel: Wheel, gpus: list[Gpu], environ: dict[str, str]) -> None:
+    """Only AMD's kernel driver tells a card's architecture. Its runtime can be told to take it for another."""
+    built, cards = wheel.facts.architectures, sorted({gpu.architecture or "" for gpu in gpus})
+    if not cards or "" in cards:
+        return
+    if posing := architectures.from_override(environ.get(architectures.OVERRIDE, "")):
+        if not architectures.covers(built, posing):
+            status, reason, _ = unsupported(wheel, f"{', '.join(cards)}, which {architectures.OVERRIDE} makes {posing}")
+            raise Rejected(status, reason, f"unset {architectures.OVERRIDE}, or correct it")
+    elif not any(architectures.covers(built, card) for card in cards):
+        status, reason, fix = unsupported(wheel, ", ".join(cards))
+        if value := next(filter(None, (architectures.helpful_override(built, card) for card in cards)), None):
+            fix = f"set {architectures.OVERRIDE}={value}, or {fix}"
+        raise Rejected(status, reason, fix)
 
 
 def _check_permission(patterns: tuple[str, ...], root: str) -> None:

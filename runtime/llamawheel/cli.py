@@ -22,6 +22,7 @@ TOOLS = {
     "rpc-server": "offer this machine's devices to another",
 }
 _REPLAY_LIMIT = 4 << 20
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, ValueError | FileNotFoundError) else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -178,6 +179,11 @@ def _become(tool: str, arguments: Sequence[str]) -> NoReturn:
     prepared = launch.prepare(tool, arguments)
     if prepared.notice:
         print(f"warning: {prepared.notice}", file=sys.stderr, flush=True)
+    if sys.platform == "win32":  # its exec does not wait. The console gives Ctrl-C to the program too.
+        import subprocess
+
+        signal.signal(signal.SIGINT, lambda number, frame: None)
+        sys.exit(subprocess.call(prepared.command, env=prepared.environ))
     # Python ignores these, and exec would hand that on. The RPC server had better outlive a client that hangs up.
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     if tool != "rpc-server":

@@ -1,9 +1,8 @@
 """Chooses the CPU's kernels from CPUID in this very process. A cache or a child could be on another CPU."""
 
-import os
 from collections.abc import Mapping
 
-from . import checks, integrity, native, resources
+from . import checks, integrity, native, platforms, resources
 from .manifest import Wheel
 from .report import Backend, Device
 from .selection import CPU
@@ -12,7 +11,7 @@ from .store import Store
 
 def describe(core: Wheel) -> tuple[frozenset[str], str]:
     """The CPU's features and its name."""
-    return native.describe_cpu(core.path("lib/libllamawheel-cpuid.so"))
+    return native.describe_cpu(core.path(platforms.library("llamawheel-cpuid")))
 
 
 def check(core: Wheel, store: Store, root: str, refused: Mapping[str, str], *, afresh: bool = False) -> Backend:
@@ -35,7 +34,7 @@ def check(core: Wheel, store: Store, root: str, refused: Mapping[str, str], *, a
         device = Device(
             backend=CPU,
             name="CPU",
-            description=brand or os.uname().machine,
+            description=brand or platforms.machine(),
             type="cpu",
             memory_total=resources.memory(root)[0],
             variant=artifact.variant,

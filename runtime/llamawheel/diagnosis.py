@@ -72,7 +72,7 @@ def _host(survey: Survey) -> dict[str, Any]:
             variables |= checks.relevant_variables(manifest.read(folder), settings.environ)
     return {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "libc": os.confstr("CS_GNU_LIBC_VERSION"),
+        "libc": " ".join(platform.libc_ver()).strip() or "the system's C library",
         "python": f"{platform.python_implementation()} {platform.python_version()}",
         "threads": resources.threads(settings.root),
         "variables": dict(sorted(variables.items())),

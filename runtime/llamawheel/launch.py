@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import batching, checks, discovery, libraries, manifest, plugins, probe, request, resources, selection
+from . import batching, checks, discovery, libraries, manifest, platforms, plugins, probe, request, resources, selection
 from .checks import Rejected
 from .discovery import Survey
 from .errors import DeviceError, LlamawheelError
@@ -34,7 +34,7 @@ def prepare(tool: str, arguments: Sequence[str]) -> Launch:
         asked = request.make(rpc=named or None)
     settings, preference = asked.read()
     survey = discovery.survey(settings, preference)
-    program = _program(survey, "lib/ggml-rpc-server" if tool == "rpc-server" else "lib/llama")
+    program = _program(survey, platforms.program("ggml-rpc-server" if tool == "rpc-server" else "llama"))
     report = selection.select(survey.findings, preference)
     selected = selection.require(report)
 
@@ -144,9 +144,4 @@ def _libraries(survey: Survey, wheels: Sequence[str]) -> dict[str, str]:
     modules = [*(each.module for each in candidates), survey.cpu_module]
     # The last first: a runtime that the user chose must win over the wheel that holds its helpers.
     folders = [core.path("lib"), *(os.path.dirname(path) for each in candidates for path in reversed(each.preloads))]
-    # The variable cannot hold a folder with a separator in its name. RUNPATH still finds the core then.
-    folders = [folder for folder in folders if not {":", ";"} & set(folder)]
-    return {
-        "GGML_BACKEND_FILES": "\n".join(modules),
-        "LD_LIBRARY_PATH": ":".join(dict.fromkeys([*folders, *libraries.search_path(survey.settings.environ)])),
-    }
+    return {"GGML_BACKEND_FILES": "\n".join(modules)} | libraries.with_search_path(folders, survey.settings.environ)

@@ -3,14 +3,24 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from . import platforms
 from .system import listing
 
 LINKER_CACHE = "/etc/ld.so.cache"
 
 
 def search_path(environ: Mapping[str, str]) -> list[str]:
-    """LD_LIBRARY_PATH, without the empty entries that stand for the working directory."""
-    return [os.path.abspath(each) for each in environ.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":") if each]
+    """LD_LIBRARY_PATH or its like, without the empty entries that stand for the working directory."""
+    rules = platforms.rules
+    entries = environ.get(rules.path_variable, "").replace(rules.separators[-1], rules.separators[0])
+    return [os.path.abspath(each) for each in entries.split(rules.separators[0]) if each]
+
+
+def with_search_path(folders: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """The variable that puts `folders` first for another program. It cannot hold one with a separator in its name."""
+    rules = platforms.rules
+    fitting = [folder for folder in folders if not set(rules.separators) & set(folder)]
+    return {rules.path_variable: rules.separators[0].join(dict.fromkeys([*fitting, *search_path(environ)]))}
 
 
 def find(soname: str, first: Iterable[str]) -> str | None:
@@ -18,7 +28,8 @@ def find(soname: str, first: Iterable[str]) -> str | None:
     for folder in first:
         if _fits(path := os.path.join(folder, soname)):
             return path
-    candidates = (*_cached(f"/{soname}\0"), *(os.path.join(folder, soname) for folder in _default_folders()))
+    usual = platforms.system_folders()
+    candidates = (*_cached(f"/{soname}\0"), *(os.path.join(folder, soname) for folder in usual))
     return next(filter(_fits, candidates), None)
 
 
@@ -40,11 +51,6 @@ def loaded() -> list[str]:
 
 def among(paths: Iterable[str], soname: str) -> str | None:
     return next((path for path in paths if f"{os.path.basename(path)}.".startswith(f"{soname}.")), None)
-
-
-def _default_folders() -> tuple[str, ...]:
-    triplet = f"{os.uname().machine}-linux-gnu"
-    return (f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 def _cached(text: str) -> list[str]:

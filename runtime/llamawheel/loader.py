@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from . import checks, discovery, native, request, resources, selection, system
+from . import checks, discovery, native, platforms, request, resources, selection, system
 from .discovery import Survey
 from .errors import DeviceError, FallbackWarning
 from .manifest import Facts
@@ -44,7 +44,7 @@ class _Process:
 
 
 process = _Process()
-os.register_at_fork(after_in_child=lambda: setattr(process, "lock", threading.RLock()))
+platforms.after_fork(lambda: setattr(process, "lock", threading.RLock()))
 
 
 def load(
@@ -174,7 +174,7 @@ def _open_shim(survey: Survey) -> Shim:
             # By path, since LD_LIBRARY_PATH would win over their RUNPATH. The manifest lists them in order.
             for library in survey.core.having("library"):
                 native.preload(survey.core.path(library.file))
-            process.shim = Shim(survey.core.path("lib/libllamawheel-shim.so"), _log)
+            process.shim = Shim(survey.core.path(platforms.library("llamawheel-shim")), _log)
         except OSError as error:
             raise DeviceError(f"the core does not load: {error}; {checks.reinstall('llamawheel')}") from None
     return process.shim

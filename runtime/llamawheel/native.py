@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
+
+from . import platforms
 
 INTERRUPTED, CLOSED, END_OF_TEXT = -2, -3, -4
 CONTEXT_SIZE, TRAINED_CONTEXT_SIZE, LAYERS, VOCABULARY_SIZE, CAN_GENERATE, BATCH_SIZE = range(6)
@@ -55,9 +58,19 @@ def describe_cpu(library: str) -> tuple[frozenset[str], str]:
     return frozenset(features.split()), " ".join(brand.split())
 
 
+def physical_memory() -> int:
+    if sys.platform == "win32":
+        kilobytes = c_uint64()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value << 10
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def preload(path: str) -> None:
-    """Later requests for its SONAME get this copy. Its symbols stay out of the global scope."""
-    ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)
+    """Later requests for its name get this copy. Its symbols are bound now, and stay out of the global scope."""
+    if platforms.rules.registers_folders:
+        getattr(os, "add_dll_directory")(os.path.dirname(path))  # noqa: B009
+    ctypes.CDLL(path, ctypes.RTLD_LOCAL)
 
 
 def integers(values: Sequence[int]) -> object:
@@ -72,7 +85,7 @@ class Shim:
     """A result or an error belongs to the thread that made the call, and lasts until its next one."""
 
     def __init__(self, path: str, on_log: Callable[[int, str], None]) -> None:
-        self.raw = ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)
+        self.raw = ctypes.CDLL(path, ctypes.RTLD_LOCAL)
         for name, (result, *arguments) in SIGNATURES.items():
             function = getattr(self.raw, name)
             function.restype, function.argtypes = result, arguments

@@ -1,16 +1,19 @@
 """Runs the probe program under a deadline. It needs no Python in the child."""
 
 import contextlib
-import fcntl
 import json
 import os
 import selectors
 import signal
 import subprocess
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from . import platforms
 
 _KEPT_OUTPUT = 4 << 10
 _REPORT_LIMIT = 1 << 20
@@ -107,7 +110,10 @@ def run(
     """The kernel ends the child with the calling thread."""
     _abandoned[:] = [each for each in _abandoned if each.poll() is None]
     try:
-        child = _Child([*launcher(program), *arguments], {**environ, "GGML_NO_BACKTRACE": "1"})
+        command, environ = [*launcher(program), *arguments], {**environ, "GGML_NO_BACKTRACE": "1"}
+        if sys.platform == "win32":
+            return run_with_files(command, environ, deadline, cancelled)
+        child = _Child(command, environ)
     except OSError as error:
         return Outcome([{"event": "unstartable", "error": str(error)}], 127, "")
     try:
@@ -117,12 +123,40 @@ def run(
     return outcome
 
 
+def run_with_files(
+    command: Sequence[str], environ: Mapping[str, str], deadline: Deadline, cancelled: threading.Event
+) -> Outcome:
+    """For Windows, where a child inherits no numbered descriptor and a pipe cannot be polled."""
+    with (
+        tempfile.TemporaryDirectory(prefix="llamawheel-", ignore_cleanup_errors=True) as folder,
+        open(os.path.join(folder, "report"), "w+b") as report,
+        open(os.path.join(folder, "stderr"), "w+b") as stderr,
+    ):
+        quiet, content = subprocess.DEVNULL, b""
+        child = subprocess.Popen(
+            [*command, "--report-file", report.name], env=environ, stdin=quiet, stdout=quiet, stderr=stderr
+        )
+        while True:
+            status = child.poll()
+            content += report.read(_REPORT_LIMIT - len(content))
+            if status is not None or deadline(_events(content)) <= time.monotonic() or cancelled.wait(_POLL_SECONDS):
+                break
+        child.kill()
+        _abandoned.append(child)
+        stderr.seek(max(0, os.path.getsize(stderr.name) - _KEPT_OUTPUT))
+        return Outcome(_events(content), status, stderr.read(_KEPT_OUTPUT).decode(errors="replace"))
+
+
 def launcher(program: str) -> list[str]:
     """Some freezing tools and archives drop the executable bit. The dynamic linker does not need it."""
-    return [program] if os.access(program, os.X_OK) else [_DYNAMIC_LINKERS.get(os.uname().machine, ""), program]
+    if os.access(program, os.X_OK) or sys.platform != "linux":
+        return [program]
+    return [_DYNAMIC_LINKERS.get(platforms.machine(), ""), program]
 
 
 def _above_stdio(descriptor: int) -> int:
+    import fcntl
+
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
     os.close(descriptor)
     return moved

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from . import native
 from .system import read
 
 # Up to this many, a core's second hardware thread still helps.
@@ -11,6 +12,8 @@ _FEW_CORES = 4
 
 def threads(root: str) -> int:
     """ggml's threads spin while they wait for each other, so one too many is far worse than one too few."""
+    if not hasattr(os, "sched_getaffinity"):  # the other half are second hardware threads, or slow cores
+        return max((os.cpu_count() or 1) // 2, min(os.cpu_count() or 1, _FEW_CORES))
     allowed = os.sched_getaffinity(0)
     cores = {read(f"{root}/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
     limits = [max(len(cores), min(len(allowed), _FEW_CORES))]
@@ -25,7 +28,7 @@ def memory(root: str) -> tuple[int, int]:
     """Total and available bytes."""
     rows = (line.split() for line in read(f"{root}/proc/meminfo").splitlines())
     fields = {row[0]: int(row[1]) << 10 for row in rows if len(row) > 1 and row[1].isdigit()}
-    total = fields.get("MemTotal:") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total = fields.get("MemTotal:") or native.physical_memory()
     for group in _control_groups(root):
         if (limit := read(f"{group}/memory.max") or read(f"{group}/memory.limit_in_bytes")).isdigit():
             total = min(total, int(limit))

@@ -9,6 +9,7 @@ from .report import Backend, Device, Findings, Offer, Preference, Report
 CPU = "cpu"
 _TYPE_ORDER = {"gpu": 0, "igpu": 1}
 _SOFTWARE = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "microsoft basic render", "(cpu stand-in)")
+_ON_THE_CPU = "(on the CPU)"
 _BY_CHOICE = ("excluded", "hidden")
 _NO_HARDWARE = ("no_driver", "no_device", "missing_library", "not_installed")
 _VENDOR_NAMES = {"nvidia": "an NVIDIA", "amd": "an AMD", "intel": "an Intel"}
@@ -92,6 +93,8 @@ def _objection(device: Device, backend: Backend, findings: Findings, preference:
     emulated = device.type not in _TYPE_ORDER or any(word in device.description.lower() for word in _SOFTWARE)
     if emulated and backend.name != CPU and not (asked and preference.forced):
         return "no_device", f"{device.description} is not a GPU: it computes in software, slower than the CPU backend"
+    if device.description.endswith(_ON_THE_CPU) and not asked:
+        return "no_device", f"{device.description} is not a GPU, and is used only if asked for by name"
     return None
 
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from . import platforms
+
 DEFAULT_TIMEOUT = 10.0
 _LONGEST_TIMEOUT = 86400
 
@@ -25,11 +27,11 @@ def read(*, timeout: float | None = None, servers: Names | None = None) -> Setti
     """The arguments take the place of their variables."""
     environ = dict(os.environ)
     steering = names(environ.get("LLAMAWHEEL_BACKEND", ""))
-    cache_home = environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache_home = environ.get("XDG_CACHE_HOME") or os.path.expanduser(platforms.rules.cache_home)
     chosen = environ.get("LLAMAWHEEL_CACHE_DIR")
     folders = (
         os.path.abspath(os.path.expanduser(chosen)) if chosen else os.path.join(cache_home, "llamawheel"),
-        os.path.join(environ.get("TMPDIR") or "/tmp", f"llamawheel-{os.geteuid()}"),
+        os.path.join(environ.get("TMPDIR") or environ.get("TEMP") or "/tmp", f"llamawheel-{platforms.user()}"),
     )
     return Settings(
         backends=tuple(name for name in steering if not name.startswith("-") and name != "auto"),

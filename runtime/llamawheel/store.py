@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from . import platforms
+
 _FORMAT = 1
 _SIZE_LIMIT = 1 << 20
 _KEPT_SECONDS = 30 * 86400
@@ -28,7 +30,9 @@ class Store:
             try:
                 if not _is_ours(folder) or not os.access(folder, os.W_OK):
                     continue
-                with open(os.open(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                with open(
+                    os.open(os.path.join(folder, name), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb"
+                ) as file:
                     record = json.loads(file.read(_SIZE_LIMIT))
                 return record["value"] if record["key"] == text else None
             except (OSError, ValueError, LookupError, TypeError, RecursionError):
@@ -61,7 +65,7 @@ def _address(kind: str, key: object) -> tuple[str, str]:
 
 def _is_ours(folder: str) -> bool:
     """Another user's records must not vouch for a file or a driver."""
-    return os.stat(folder).st_uid in (0, os.geteuid())
+    return os.stat(folder).st_uid in (0, platforms.user())
 
 
 def _prune(folder: str) -> None:

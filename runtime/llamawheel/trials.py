@@ -1,13 +1,12 @@
 """Probes backends and RPC servers side by side. Imported only when the store has no answer."""
 
 import atexit
-import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from . import checks, probe, verdict
+from . import checks, platforms, probe, verdict
 from .checks import Candidate
 from .report import Backend
 from .settings import Settings
@@ -16,7 +15,7 @@ from .settings import Settings
 _COMPILING_SECONDS = 300
 
 _running: set["Trial"] = set()
-os.register_at_fork(after_in_child=_running.clear)
+platforms.after_fork(_running.clear)
 
 
 class Trial:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import conformance
 import environments
 from llamawheel_build import host, verify
 from llamawheel_build.errors import VerificationError
@@ -85,7 +84,7 @@ def test_with_no_device_python_lives_uses_the_cpu_and_says_why(tmp_path, templat
     machine = Machine(tmp_path, templates(name))
     machine.env["GGML_SYCL_ENABLE_GRAPH"] = "1"
     # An OpenCL CPU device is there to be found, as on many machines with oneAPI.
-    machine.env["OCL_ICD_FILENAMES"] = conformance.stand_in_variables(machine.prefix)["OCL_ICD_FILENAMES"]
+    machine.env["OCL_ICD_FILENAMES"] = environments.stand_in_variables(machine.prefix)["OCL_ICD_FILENAMES"]
     report = machine.doctor()
     if report["selected"]["type"] != "cpu":
         pytest.skip("a machine without a GPU is missing")
@@ -115,7 +114,7 @@ def test_the_plan_is_what_the_compiler_was_told(name, settings):
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_the_stand_in_is_never_chosen_by_itself(tmp_path, templates, name):
     machine = Machine(tmp_path, templates(name))
-    machine.env |= conformance.stand_in_variables(machine.prefix)
+    machine.env |= environments.stand_in_variables(machine.prefix)
     report = machine.load("prefer='sycl'")
     assert report["selected"]["name"] == "CPU"
     assert "(CPU stand-in) is not a GPU" in report["backends"]["sycl"]["reason"]
@@ -125,7 +124,7 @@ def test_the_stand_in_is_never_chosen_by_itself(tmp_path, templates, name):
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_tiny_model_gives_the_cpus_logits_with_its_products_on_the_stand_in(tmp_path, templates, name, kind):
     machine = Machine(tmp_path, templates(name))
-    machine.env |= conformance.stand_in_variables(machine.prefix) | {"GGML_SCHED_DEBUG": "2"}
+    machine.env |= environments.stand_in_variables(machine.prefix) | {"GGML_SCHED_DEBUG": "2"}
     code = """
         import logging
         def scores(device):

@@ -298,3 +298,21 @@ def test_vulkan_needs_no_render_node_for_an_nvidia_card(machine, stand_ins):
     fell_back(machine.load(), "no_permission", backend="vulkan")
     machine.plug_in("nvidia")
     assert machine.load()["selected"]["name"] == "VULKAN0"
+
+
+def test_an_amd_card_is_matched_with_the_wheel_and_an_override_is_suggested_but_never_set(machine, stand_ins):
+    facts = {"vendors": ["amd"], "architectures": ["gfx1030"], "driver_api": None}
+    stand_ins.install(machine, cards="Radeon,gpu,0000:01:00.0,1000000", **facts)
+    machine.plug_in("amd")
+    machine.write("/sys/class/kfd/kfd/topology/nodes/1/properties", "gfx_target_version 100301\nlocation_id 256")
+    words = ("the GPU is gfx1031, but llamawheel-cuda has code for gfx1030", "set HSA_OVERRIDE_GFX_VERSION=10.3.0")
+    fell_back(machine.load(), "unsupported_gpu", *words)
+    assert machine.script("llamawheel.load(); answer([name for name in os.environ if 'HSA' in name])") == []
+    assert machine.load(HSA_OVERRIDE_GFX_VERSION="10.3.0")["selected"]["description"] == "Radeon"
+    fell_back(machine.load(HSA_OVERRIDE_GFX_VERSION="11.0.0"), "unsupported_gpu", "makes gfx1100")
+
+
+def test_a_backends_own_cpu_device_is_used_only_when_it_is_named(machine, stand_ins):
+    stand_ins.install(machine, "vulkan", cards="A Xeon (on the CPU),igpu,,1000000")
+    fell_back(machine.load("prefer='vulkan'"), "no_device", "only if asked for by name", backend="vulkan")
+    assert machine.load(LLAMAWHEEL_BACKEND="vulkan")["selected"]["name"] == "VULKAN0"

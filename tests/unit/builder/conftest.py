@@ -61,3 +61,16 @@ def planned(command):
         return json.loads(output)
 
     return plan
+
+
+@pytest.fixture
+def with_programs(machine, tmp_path):
+    def make(scripts, **variables):
+        for name, script in scripts.items():
+            path = tmp_path / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"#!/bin/sh\n{script}\n")
+            path.chmod(0o755)
+        return dataclasses.replace(machine, environ=Table({"PATH": str(tmp_path / "bin"), **variables}))
+
+    return make

@@ -37,7 +37,9 @@ def test_a_plan_as_text_keeps_its_warnings_on_stderr(command):
 
 def test_the_core_has_every_other_recipe_as_a_pinned_extra(plan_of):
     others = set(stock_names()) - {"cpu"}
-    assert plan_of("cpu").extras == {name: f"llamawheel-{name}=={__version__}" for name in others}
+    assert {name: each.partition(";")[0] for name, each in plan_of("cpu").extras.items()} == {
+        name: f"llamawheel-{name}=={__version__}" for name in others
+    }
 
 
 def test_list_shows_every_recipe_with_its_options(command):

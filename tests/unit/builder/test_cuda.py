@@ -1,26 +1,10 @@
 """The CUDA recipes, as far as no real compiler is needed."""
 
-import dataclasses
-
 import pytest
 
 from llamawheel_build import cards, pipeline, toolchain
 from llamawheel_build.errors import InputError, ToolchainError
 from llamawheel_build.progress import Reporter
-from llamawheel_build.schema import Table
-
-
-@pytest.fixture
-def with_programs(machine, tmp_path):
-    def make(scripts, **variables):
-        for name, script in scripts.items():
-            path = tmp_path / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(f"#!/bin/sh\n{script}\n")
-            path.chmod(0o755)
-        return dataclasses.replace(machine, environ=Table({"PATH": str(tmp_path / "bin"), **variables}))
-
-    return make
 
 
 @pytest.mark.parametrize("recipe", ["cuda13", "cuda12"])

@@ -1,0 +1,57 @@
+// The few things that the probe needs from the operating system.
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#ifdef _WIN32
+#define NOMINMAX
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
+#endif
+
+namespace os {
+
+#ifdef _WIN32
+
+// A library's own needs are looked for beside it and in the system's folder, never in the working directory.
+inline void *open_library(const char *path) {
+    return LoadLibraryExA(path, nullptr, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+}
+inline std::string library_error(const char *path) { return std::string(path) + ": error " + std::to_string(GetLastError()); }
+inline void *symbol(void *library, const char *name) {
+    return reinterpret_cast<void *>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
+inline FILE *inherited_stream(int) { return nullptr; }
+inline void die_quietly() { SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX); }
+
+#else
+
+inline void *open_library(const char *path) { return dlopen(path, RTLD_NOW | RTLD_LOCAL); }
+inline std::string library_error(const char *) { return dlerror(); }
+inline void *symbol(void *library, const char *name) { return dlsym(library, name); }
+
+inline FILE *inherited_stream(int descriptor) {
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    return fdopen(descriptor, "w");
+}
+
+// With no core file, and at the latest with the parent.
+inline void die_quietly() {
+    const rlimit no_core_file{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core_file);
+#ifdef __linux__
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+}
+
+#endif
+
+}  // namespace os

@@ -1,0 +1,44 @@
+"""Installs a backend wheel with the core in a clean environment, and holds SmolLM2 on its device against the CPU."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import smollm
+from environments import extra_of, install, stand_in_variables
+
+_CHECK = """
+import sys, llamawheel
+def results(device):
+    with llamawheel.Model(sys.argv[1], device=device, context_size=256, strict=True) as model:
+        prompt = "A, B, C, D, E,"
+        return model.device, model.generate(prompt, max_tokens=6, temperature=0), model.logits(prompt)
+try:
+    device, text, scores = results(sys.argv[2])
+except llamawheel.DeviceError as error:
+    sys.exit(f"error: the hardware is missing, or does not work: {error}")
+_, expected_text, expected = results("cpu")
+error = sum((a - b) ** 2 for a, b in zip(scores, expected)) / sum(b * b for b in expected)
+print(f"{device} continues with {text!r}; the normalised squared error of its logits is {error:.1e}")
+sys.exit(0 if text == expected_text and error < 5e-3 else f"error: the CPU continues with {expected_text!r}")
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("core", type=Path, help="the core wheel")
+    parser.add_argument("wheel", type=Path, help="the backend wheel")
+    parser.add_argument("--stand-in", action="store_true", help="for SYCL: run on the OpenCL CPU device")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        extra = ["intel-opencl-rt==2025.3.*"] if args.stand_in else []
+        python = install(Path(folder), args.core.resolve(), args.wheel.resolve(), *extra)
+        env = os.environ | {"PYTHONPATH": ""} | (stand_in_variables(Path(folder)) if args.stand_in else {})
+        sys.exit(subprocess.call([python, "-c", _CHECK, smollm.model(), extra_of(args.wheel)], env=env))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The cross-built core under qemu-user, with conda-forge's Python for aarch64. `nox -s aarch64` runs this."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import smollm
+from llamawheel_build import conda, host, pipeline, toolchain, wheelfile
+from llamawheel_build.progress import Reporter
+from support.machine import LETTERS, MORE_LETTERS
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory):
+    wheel = os.environ.get("LLAMAWHEEL_TEST_AARCH64_WHEEL") or pytest.skip(
+        "the aarch64 core is missing: nox -s aarch64"
+    )
+    qemu = shutil.which("qemu-aarch64") or pytest.fail("qemu-user is missing")
+    machine, folder = host.detect(), tmp_path_factory.mktemp("aarch64")
+    plan = pipeline.resolve(pipeline.Request(recipe="cpu", platform="linux-aarch64"), machine)
+    system = toolchain.prepare(plan, machine, Reporter()).prefix / "aarch64-conda-linux-gnu" / "sysroot"
+    conda.install(
+        conda.solve(["python 3.11.*"], "linux-aarch64", machine.cache / "conda"), folder, machine.cache / "conda"
+    )
+    wheelfile.unpack(Path(wheel), folder / "lib" / "python3.11" / "site-packages")
+
+    def run(cpu, *arguments):
+        command = [qemu, "-L", system, "-cpu", cpu, folder / "bin" / "python3.11", "-m", "llamawheel", *arguments]
+        return subprocess.check_output(command, env={"HOME": str(folder)}, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("cpu", "variant"),
+    [
+        ("cortex-a53", "armv8.0_1"),
+        ("neoverse-n1", "armv8.2_2"),
+        ("max,sme=off,sve128=on", "armv8.6_2"),
+        ("max,sve128=on", "armv9.2_2"),
+    ],
+)
+def test_each_cpu_generates_text_with_its_best_variant(emulated, cpu, variant):
+    assert json.loads(emulated(cpu, "devices", "--json"))[0]["variant"] == variant
+    arguments = ("-n", "6", "--temperature", "0", "--context-size", "32", "--threads", "1")
+    assert emulated(cpu, "run", smollm.model(), LETTERS, *arguments) == f"{MORE_LETTERS}\n"

@@ -1,0 +1,184 @@
+"""Platforms, the matrix, and all that is derived from it: nox sessions, the workflow and cibuildwheel's settings."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import yaml
+from cibuildwheel.options import CommandLineArguments, Options
+from packaging.requirements import Requirement
+
+from llamawheel_build import audit, layout, matrix, pipeline, platforms, toolchain
+from llamawheel_build.errors import ToolchainError
+from llamawheel_build.progress import Reporter
+
+ENTRIES = list(matrix.entries())
+WORKFLOW = layout.ROOT / ".github" / "workflows" / "wheels.yml"
+RECIPES = {
+    "cpu",
+    "tools",
+    "rpc",
+    "sycl-intel",
+    "sycl-nvidia",
+    "sycl-amd",
+    "cuda13",
+    "cuda12",
+    "vulkan",
+    "hip",
+    "openvino",
+    "metal",
+}
+
+
+@pytest.fixture
+def plan_for(machine):
+    def resolve(recipe, platform, **settings):
+        return pipeline.resolve(pipeline.Request(recipe=recipe, platform=platform, settings=settings), machine)
+
+    return resolve
+
+
+def test_the_matrix_has_every_recipe_with_its_release_builds_and_platforms():
+    assert {each.recipe for each in ENTRIES} == RECIPES
+    assert len({each.id for each in ENTRIES}) == len(ENTRIES) <= 256  # GitHub's limit
+    found = {each.id: each.options for each in ENTRIES}
+    assert found["hip.cdna.linux-x86_64"] == {"arch": "gfx908,gfx90a,gfx942"}
+    assert found["sycl-intel.no-onednn.windows-x86_64"] == {"onednn": "false"}
+    assert found["cpu.default.linux-aarch64"] == {"toolchain": "system"}
+    on_windows = {each.recipe for each in ENTRIES if each.platform == "windows-x86_64"}
+    assert on_windows == {"cpu", "tools", "rpc", "cuda13", "cuda12", "vulkan", "sycl-intel"}
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda each: each.id)
+def test_each_entry_plans_and_is_an_extra_of_its_platforms_core(plan_for, entry):
+    plan = plan_for(
+        entry.recipe, entry.platform, **dict(each.split("=") for each in shlex.split(entry.config_settings))
+    )
+    assert (plan.release or ".") == entry.folder
+    assert any(each.id == f"{entry.recipe}.default.{entry.platform}" for each in ENTRIES)
+    assert all(plan.target.may_load(each) for each in audit.provided_elsewhere(plan.kind, plan.runtime, plan.platform))
+
+
+def test_every_core_has_the_same_extras_and_each_installs_only_where_its_wheel_exists(plan_for):
+    (extras,) = {plan_for("cpu", name).extras for name in platforms.PLATFORMS}
+    markers = {extra: Requirement(each).marker for extra, each in extras.items()}
+    for name, platform in platforms.PLATFORMS.items():
+        installed = {extra for extra, marker in markers.items() if not marker or marker.evaluate(platform.environment)}
+        assert {"cpu", *installed} == {each.recipe for each in ENTRIES if each.platform == name}
+
+
+@pytest.mark.parametrize(
+    ("platform", "files", "tool"),
+    [
+        ("linux-arm64", ["libllama-lw.so", "libggml-cpu-armv8.2_1.so", "llamawheel-probe"], "auditwheel"),
+        ("Darwin-arm64", ["libllama-lw.dylib", "libggml-cpu-apple_m4.so", "llamawheel-probe"], "delocate"),
+        ("win_amd64", ["llama-lw.dll", "ggml-cpu-haswell.dll", "llamawheel-probe.exe"], "delvewheel"),
+    ],
+)
+def test_each_system_has_its_own_file_names_and_repair_tool(planned, platform, files, tool):
+    plan = planned("cpu", "--platform", platform)
+    assert {f"lib/{each}" for each in files} <= {each["file"] for each in plan["artifacts"]}
+    assert plan["repair_tool"] == tool
+
+
+@pytest.mark.parametrize(("recipe", "platform"), [("metal", "macos-arm64"), ("cuda13", "windows-x86_64")])
+def test_the_real_repair_tool_takes_our_arguments(plan_for, tmp_path, recipe, platform):
+    command = audit.repair_command(plan_for(recipe, platform), None)
+    wheel = "absent-1.0-py3-none-win_amd64.whl"
+    done = subprocess.run(
+        [sys.executable, "-m", *command, "--wheel-dir", tmp_path, wheel], capture_output=True, text=True
+    )
+    assert "usage:" not in done.stderr
+    assert wheel in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("cuda13 --platform macos-arm64", "cannot be built for macos-arm64"),
+        ("metal", "valid: macos-arm64"),
+        ("cpu --platform linux-arch64", "did you mean 'linux-aarch64'?"),
+        ("cpu --platform windows-x86_64 -o toolchain=managed", "no managed toolchain for Windows"),
+        ("cpu --platform linux-aarch64 -o cpu_variants=haswell", "cannot be 'haswell'"),
+        ("hip", "option 'arch' is required"),
+        ("hip -o arch=gfx1030 -o toolchain=managed", "install ROCm 6.3 or later"),
+    ],
+)
+def test_an_impossible_pair_is_refused(command, arguments, words):
+    status, _, errors = command("plan", *arguments.split())
+    assert status == 2
+    assert words in errors
+
+
+def test_this_machines_compilers_are_not_taken_for_another_platform(plan_for, machine):
+    with pytest.raises(ToolchainError, match="cannot build for macos-arm64"):
+        toolchain.prepare(plan_for("metal", "macos-arm64"), machine, Reporter())
+
+
+def test_a_made_up_recipe_is_everywhere_with_no_other_edit(tmp_path):
+    for name in ("build_backend", "recipes", "vendor"):
+        shutil.copytree(layout.ROOT / name, tmp_path / name)
+    for name in ("noxfile.py", "pyproject.toml"):
+        shutil.copy(layout.ROOT / name, tmp_path)
+    recipe = 'kind = "backend"\nbuild.modules = ["ggml-blas"]\nreleases.debug.build_type = "Debug"\n'
+    (tmp_path / "recipes" / "made-up.toml").write_text(recipe)
+
+    def printed(*arguments):
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "build_backend")}
+        return json.loads(subprocess.check_output([sys.executable, "-m", *arguments, "--json"], env=env, cwd=tmp_path))
+
+    assert {each["name"] for each in printed("llamawheel_build", "list")} == {*RECIPES, "made-up"}
+    entries = {each["id"] for each in printed("llamawheel_build", "matrix")["include"]}
+    assert {"made-up.default.linux-x86_64", "made-up.debug.linux-x86_64"} <= entries
+    assert printed("llamawheel_build", "plan", "made-up")["distribution"] == "llamawheel-made-up"
+    backends = {*RECIPES, "made-up"} - {"cpu", "tools"}
+    expected = {f"{task}({name})" for task in ("build", "test", "conformance") for name in backends}
+    sessions = {each["session"] for each in printed("nox", "--list", "--sessions", "build", "test", "conformance")}
+    assert sessions == expected | {"build(cpu)", "build(tools)"}
+
+
+@pytest.mark.parametrize("platform", platforms.PLATFORMS.values(), ids=platforms.PLATFORMS)
+def test_cibuildwheel_selects_one_identifier_and_leaves_the_wheel_alone(platform):
+    machine = "AMD64" if platform.system == "windows" else platform.machine
+    command = [sys.executable, "-m", "cibuildwheel", "--config-file", "cibuildwheel.toml", "--print-build-identifiers"]
+    command += ["--platform", platform.system, "--archs", machine, "wheels/cpu"]
+    assert subprocess.check_output(command, cwd=layout.ROOT, text=True).split() == [platform.identifier]
+
+    arguments = CommandLineArguments.defaults()
+    arguments.config_file, arguments.package_dir = (
+        str(layout.ROOT / "cibuildwheel.toml"),
+        layout.ROOT / "wheels" / "cpu",
+    )
+    for entry in (each for each in ENTRIES if each.platform == platform.name):
+        env = {
+            "CIBW_CONFIG_SETTINGS": entry.config_settings,
+            "CIBW_MANYLINUX_X86_64_IMAGE": entry.image or "manylinux_2_28",
+        }
+        read = Options(platform.system, arguments, env).build_options(entry.identifier)
+        assert (read.repair_command, read.test_command, read.build_frontend.name) == ("", "", "build")
+        assert read.config_settings == entry.options
+        if platform.system == "linux":
+            assert "manylinux_2_28" in read.manylinux_images[platform.machine].replace("manylinux2", "manylinux_2")
+
+
+def test_cibuildwheel_and_the_recipe_agree_on_the_oldest_macos(plan_for):
+    settings = tomllib.loads((layout.ROOT / "cibuildwheel.toml").read_text())["tool"]["cibuildwheel"]
+    planned = plan_for("cpu", "macos-arm64").cmake_defines["CMAKE_OSX_DEPLOYMENT_TARGET"]
+    assert settings["macos"]["environment"]["MACOSX_DEPLOYMENT_TARGET"] == planned
+
+
+def test_the_workflow_can_write_only_when_it_is_told_to_publish(command):
+    text = WORKFLOW.read_text()
+    workflow = yaml.safe_load(text)
+    writers = {name: job for name, job in workflow["jobs"].items() if "write" in job["permissions"].values()}
+    assert (workflow["permissions"], list(writers)) == ({}, ["publish"])
+    assert writers["publish"]["if"] == "github.event_name == 'workflow_dispatch' && inputs.publish"
+    # actionlint cannot know the keys of a matrix that is made at run time.
+    used = {each.split()[0] for each in text.split("${{ matrix.")[1:]}
+    assert used <= set(json.loads(command("matrix", "--json")[1])["include"][0])
+    assert not any("${{" in step.get("run", "") for job in workflow["jobs"].values() for step in job["steps"])
