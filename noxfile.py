@@ -39,7 +39,7 @@ def builder(session: nox.Session, *arguments: str) -> str:
 def built(session: nox.Session, recipe: str, *arguments: str, out: Path = WHEELHOUSE) -> str:
     """The path of the wheel. Without arguments, it is the recipe's default release build."""
     listed: list[dict[str, Any]] = json.loads(builder(session, "list", "--json"))
-    default = next((each["releases"].get("default", {}) for each in listed if each["name"] == recipe), {})
+    default = {each["name"]: each["releases"] for each in listed}[recipe].get("default", {})
     options = [f"-o{name}={','.join(value) if isinstance(value, list) else value}" for name, value in default.items()]
     return builder(session, "build", recipe, *options, *arguments, "--out", str(out))
 

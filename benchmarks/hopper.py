@@ -25,7 +25,8 @@ print(before - llamawheel.load().device.memory_free)
 
 
 def bench(python: Path, model: Path, threshold: str, *arguments: str) -> dict[str, float]:
-    command = [python, "-m", "llamawheel", "bench", "-m", model, "-fa", "on", "-r", "3", "-o", "json", *arguments]
+    flags = ["-m", str(model), "-fa", "on", "-r", "3", "-o", "json", *arguments]
+    command = [str(python), "-m", "llamawheel", "bench", *flags]
     rows: list[dict[str, Any]] = json.loads(output(command, os.environ | {_SWITCH: threshold}))
     return {_title(row): row["avg_ts"] for row in rows}
 

@@ -71,5 +71,6 @@ endforeach()
 add_custom_target(llamawheel-contents ALL)
 add_dependencies(llamawheel-contents ${LLAMAWHEEL_TARGETS})
 
+install(FILES "${LLAMAWHEEL_PROJECT}/llamawheel.cdx.json" DESTINATION "${SKBUILD_METADATA_DIR}/sboms")
 configure_file(cmake/seal.cmake.in seal.cmake @ONLY)
 install(SCRIPT "${CMAKE_CURRENT_BINARY_DIR}/seal.cmake")

@@ -1,7 +1,7 @@
 // Tries one backend where a crash or a hang harms nobody, and reports each step as a line of JSON
 // on a file descriptor of its own, since drivers print what they like on stdout.
 //
-//   llamawheel-probe (--report FD | --report-file FILE) --module FILE [--preload FILE]...
+//   llamawheel-probe (--report FD | --report-file FILE) [--module FILE] [--preload FILE]...
 //                    [--cuda-driver FILE] [--rpc HOST:PORT] [--skip INDEX]...
 #include <cmath>
 #include <cstdio>
@@ -188,7 +188,7 @@ int main(int argc, char **argv) {
         else if (flag == "--rpc") endpoint = value;
         else if (flag == "--skip") skipped.insert(atoi(value));
     }
-    if (!report || !module) {
+    if (!report) {
         fputs("llamawheel runs this program itself; try `llamawheel doctor`\n", stderr);
         return 2;
     }
@@ -197,6 +197,9 @@ int main(int argc, char **argv) {
     ggml_log_set(log_problems, nullptr);
     if (cuda_driver) {
         query_cuda_driver(cuda_driver);
+    }
+    if (!module) {
+        finish(Event("done"));
     }
     for (const char *path : preloads) {
         open_library(path);

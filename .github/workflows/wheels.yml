@@ -111,7 +111,7 @@ jobs:
         run: curl --fail --silent --show-error --location --output wheelhouse/llamawheel-index.json "$INDEX_URL/llamawheel-index.json"
         env:
           INDEX_URL: ${{ vars.INDEX_URL }}
-      - run: llamawheel-build index wheelhouse
+      - run: llamawheel-build index --variants wheelhouse
       - uses: actions/upload-pages-artifact@v4
         with:
           path: wheelhouse

@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
-from . import audit, device_images, elf, manifest
+from . import audit, device_images, elf, manifest, variants
 from .platforms import PLATFORMS
 from .render import ENTRY_POINT_GROUPS
 
@@ -32,6 +32,7 @@ class Unpacked:
     tags: frozenset[Tag]
     files: Mapping[str, Path]
     manifest: manifest.Manifest
+    label: str | None = None
 
     @property
     def package(self) -> str:
@@ -87,6 +88,7 @@ def _file_list(wheel: Unpacked) -> Iterator[str]:
     described = wheel.manifest
     own = (manifest.FILE_NAME, *described.sources, *(artifact.file for artifact in described.artifacts))
     info = ("METADATA", "RECORD", "WHEEL", "entry_points.txt", *(f"licenses/{name}" for name in described.licenses))
+    info += (*(f"sboms/{name}" for name in described.sboms), *([variants.FILE_NAME] if wheel.label else []))
     expected = {f"{wheel.package}/{name}" for name in own} | {f"{wheel.dist_info}/{name}" for name in info}
     yield from (f"{name} is missing" for name in sorted(expected - set(wheel.files)))
     if described.platform.startswith("windows"):  # delvewheel adds the C++ runtime

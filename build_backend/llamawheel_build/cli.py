@@ -7,7 +7,20 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__, arguments, family, host, layout, matrix, options, pipeline, toolchain, wheelhouse
+from . import (
+    __version__,
+    arguments,
+    family,
+    host,
+    index,
+    layout,
+    matrix,
+    options,
+    pipeline,
+    toolchain,
+    variants,
+    wheelhouse,
+)
 from .errors import SourceError, VerificationError
 from .outcome import without_traceback
 from .pin import move_pin
@@ -42,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     settings.add_argument("-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="a CMake define")
     settings.add_argument("--source", type=Path, metavar="DIR", help="a llama.cpp checkout, which is only read")
     settings.add_argument("--platform", metavar="NAME", help="such as linux-aarch64; default: this machine's")
+    variants_help = "also write release builds as labelled wheels (PEP 825)"
     recipe_help = "a stock recipe, or a .toml file"
 
     command = commands.add_parser("list", parents=[as_json], help="show the stock recipes and their options")
@@ -55,7 +69,14 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("recipes", nargs="+", metavar="RECIPE", help=recipe_help)
     command.add_argument("--out", type=Path, default=Path("wheelhouse"), metavar="DIR", help="default: wheelhouse")
     command.add_argument("-j", "--jobs", metavar="N", help="compilers at once; default: by cores and memory")
+    command.add_argument("--variants", action="store_true", help=variants_help)
     command.set_defaults(run=_build)
+
+    command = commands.add_parser("index", help="make a wheelhouse a static package index")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command.add_argument("--variants", action="store_true", help=variants_help)
+    command.add_argument("--replace", action="store_true", help="let a wheel that was listed before have other content")
+    command.set_defaults(run=_index)
 
     command = commands.add_parser("verify", help="check wheels, and load them")
     command.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL|DIR")
@@ -144,14 +165,22 @@ def _plan(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> N
         reporter.warn(warning)
     for key, value in shown.items():
         rows = [f"{name}={_shown(item)}" for name, item in value.items()] if isinstance(value, dict) else value
-        for index, row in enumerate(rows if isinstance(rows, list) else [rows] if rows else []):
-            print(f"{'' if index else key.replace('_', ' '):<21}{row}")
+        for number, row in enumerate(rows if isinstance(rows, list) else [rows] if rows else []):
+            print(f"{'' if number else key.replace('_', ' '):<21}{row}")
 
 
 def _build(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
     jobs = None if args.jobs is None else arguments.jobs(args.jobs)
     for plan in _resolve(args.recipes, args, machine):
-        print(pipeline.build(plan, machine, args.out, reporter, jobs=jobs), flush=True)
+        print(wheel := pipeline.build(plan, machine, args.out, reporter, jobs=jobs), flush=True)
+        if args.variants and (labelled := variants.write_labelled(wheel, args.out)):
+            print(labelled, flush=True)
+
+
+def _index(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:
+    listed = index.write(args.folder, machine.cache / "wheelhouse", reporter, label=args.variants, replace=args.replace)
+    reporter.note(f"{len(listed)} {'wheel is' if len(listed) == 1 else 'wheels are'} listed")
+    print(args.folder / "index.html")
 
 
 def _verify(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> None:

@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from . import sbom
 from .errors import InputError
 from .options import Setting
-from .plan import Artifact, Plan
+from .plan import Artifact, Plan, Variant
 from .recipe_model import Runtime
 from .schema import Matches, Table, load, plain
 
@@ -38,11 +39,14 @@ class Manifest:
     licenses: tuple[str, ...]
     runtime: Runtime
     catalog: Table[Runtime]
+    sboms: tuple[str, ...] = ()
+    variant: Variant | None = None
     files: Table[FileRecord] = field(default_factory=Table)  # native/cmake/seal.cmake.in fills it
 
 
 def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: tuple[str, ...]) -> bytes:
     upstream = plan.upstream
+    identity = {"version": upstream.version, "commit": upstream.commit, "tree": upstream.tree}
     manifest = Manifest(
         format=FORMAT,
         kind=plan.kind,  # type: ignore[arg-type]
@@ -51,7 +55,7 @@ def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: t
         version=plan.version,
         platform=plan.platform,
         build_id=plan.build_id,
-        upstream=Table({"version": upstream.version, "commit": upstream.commit, "tree": upstream.tree}),
+        upstream=Table(identity | ({"binding": upstream.binding} if upstream.binding else {})),
         compiler=compiler,
         options=plan.options,
         defines=plan.user_defines,
@@ -60,6 +64,8 @@ def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: t
         licenses=licenses,
         runtime=plan.runtime,
         catalog=plan.catalog,
+        sboms=(sbom.FILE_NAME,),
+        variant=plan.variant,
     )
     return json.dumps(plain(manifest), indent=1).encode()
 

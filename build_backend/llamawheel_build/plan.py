@@ -27,6 +27,13 @@ class Artifact:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variant:
+    label: str
+    properties: tuple[str, ...]
+    providers: Table[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     recipe: str
     kind: str
@@ -47,6 +54,9 @@ class Plan:
     catalog: Table[Runtime]  # the core's: the stock backends, for suggesting one
     artifacts: tuple[Artifact, ...]
     licenses: tuple[str, ...]
+    components: Table[str]
+    headers: tuple[str, ...]
+    variant: Variant | None
     patches: tuple[Patch, ...]
     upstream: Upstream
     build_id: str

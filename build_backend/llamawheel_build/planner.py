@@ -15,7 +15,7 @@ from .errors import InputError
 from .options import Setting, Value
 from .patches import Patch, read_patch
 from .placeholders import each_of, expand, text
-from .plan import CORE_LIBRARIES, Artifact, Plan
+from .plan import CORE_LIBRARIES, Artifact, Plan, Variant
 from .platforms import Platform, only_on
 from .recipe import CORE_DISTRIBUTION, DEFAULT_RELEASE, Recipe
 from .recipe_model import Build, Runtime
@@ -71,6 +71,7 @@ def make_plan(
 
         is_core = recipe.kind == "core"
         others = [each for each in stock if is_core and each.kind != "core"]
+        release = _release(recipe, chosen, features) if not user_defines else None
         return Plan(
             recipe=recipe.name,
             kind=recipe.kind,
@@ -79,7 +80,7 @@ def make_plan(
             summary=" ".join(recipe.data.summary.split()),
             platform=platform.name,
             options=chosen,
-            release=_release(recipe, chosen, features) if not user_defines else None,
+            release=release,
             user_defines=Table(sorted(user_defines.items())),
             cmake_defines=Table(sorted(cmake_defines.items())),
             compile_definitions=definitions,
@@ -97,6 +98,9 @@ def make_plan(
             ),
             artifacts=_artifacts(recipe, build, values, platform),
             licenses=each_of(build.licenses, values),
+            components=build.components,
+            headers=each_of(build.headers, values),
+            variant=_variant(release, build, values),
             patches=patches,
             upstream=upstream,
             build_id=build_id(upstream.tree, patches, {**cmake_defines, **definitions}, flags),
@@ -193,6 +197,16 @@ def _release(recipe: Recipe, values: Table[Value], features: frozenset[str]) -> 
     releases = {**({DEFAULT_RELEASE: {}} if has_defaults else {}), **recipe.data.releases}
     fitting = (label for label, given in releases.items() if options.resolve(declared, given, features) == values)
     return label if (label := next(fitting, None)) != DEFAULT_RELEASE else None
+
+
+def _variant(release: str | None, build: Build, values: Mapping[str, Value]) -> Variant | None:
+    properties = each_of(build.variant_properties, values)
+    for namespace in (each.partition(" ")[0] for each in properties):
+        if namespace not in build.variant_providers:
+            raise InputError(f"'build.variant_providers' does not say who detects the namespace '{namespace}'")
+    if release is None or not properties:
+        return None
+    return Variant(label=release.replace("-", "_"), properties=properties, providers=build.variant_providers)
 
 
 def _with_patches(vocabulary: defines.Vocabulary, patches: Iterable[Patch]) -> defines.Vocabulary:

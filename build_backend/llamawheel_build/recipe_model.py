@@ -11,6 +11,7 @@ FORMAT = 1
 Name = Annotated[str, Matches(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", "letters and digits, joined by single hyphens")]
 Target = Annotated[str, Matches(r"[\w{}.+-]+(:[\w.+-]+)?", "a CMake target, or TARGET:OUTPUT_NAME")]
 Versions = Annotated[str, Matches(r"((>=|<)\d+(\.\d+)*(,(?!$)|$))*", "like '>=13,<14'")]
+Property = Annotated[str, Matches(r"[a-z0-9_]+ :: [a-z0-9_]+ :: [a-z0-9_.{}]+", "NAMESPACE :: FEATURE :: VALUE")]
 Strings = tuple[str, ...]
 
 
@@ -34,9 +35,10 @@ class Runtime:
     """What discovery must know about a backend. It is copied into the wheel's manifest."""
 
     backend: Annotated[Name | None, "The name that people prefer or exclude it by; the recipe's by default"] = None
-    vendors: Annotated[tuple[Literal["nvidia", "amd", "intel"], ...], "Whose GPUs it drives"] = ()
+    vendors: Annotated[tuple[Literal["nvidia", "amd", "intel", "apple"], ...], "Whose GPUs it drives"] = ()
     portable: Annotated[bool, "A vendor's own backend wins over a portable one for the same card"] = False
     second_choice: Annotated[bool, "Ranked after the vendor's own backend, and suggested last"] = False
+    by_hand: Annotated[bool, "`llamawheel install` takes it only if it is named"] = False
     remote: Annotated[bool, "Its devices are RPC servers that the user names"] = False
     driver: Annotated[str | None, "The SONAME of the driver library, which the system provides"] = None
     driver_files: Annotated[Strings, "Patterns of other system files whose change calls for a new probe"] = ()
@@ -68,6 +70,14 @@ class Build:
     programs: Annotated[tuple[Target, ...], "Executables to ship"] = ()
     patches: Annotated[Strings, "Unified diffs, beside the recipe or among the stock ones"] = ()
     licenses: Annotated[Strings, "Licence files in upstream's tree that cover what is shipped"] = ()
+    components: Annotated[Table[str], "What is compiled in besides llama.cpp, each with its SPDX licence"] = field(
+        default_factory=Table
+    )
+    headers: Annotated[Strings, "Files of upstream's tree that go into the package's include folder"] = ()
+    variant_properties: Annotated[tuple[Property, ...], "What a release build needs, for PEP 825"] = ()
+    variant_providers: Annotated[Table[str], "The package that detects each namespace's properties"] = field(
+        default_factory=Table
+    )
     needs_programs: Annotated[Table[str], "Programs that must be on PATH, and how to get each"] = field(
         default_factory=Table
     )

@@ -1,5 +1,6 @@
 """Turns a Plan into the files of a scikit-build-core project. Users' text stays text in all of them."""
 
+import json
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from . import layout, manifest
+from . import layout, manifest, sbom
 from .cache import Content
 from .errors import InputError
 from .plan import Plan
@@ -30,12 +31,16 @@ def metadata(plan: Plan) -> dict[str, Any]:
         "description": plan.summary,
         "requires-python": REQUIRES_PYTHON,
         "dependencies": list(plan.requires),
-        "license": "MIT",
+        "license": sbom.license_expression(plan),
         "license-files": license_files(plan),
     }
     if plan.kind == "core":
         project["optional-dependencies"] = {name: [requirement] for name, requirement in plan.extras.items()}
         project["scripts"] = {"llamawheel": "llamawheel.cli:main"}
+        project["entry-points"] = {
+            "pyinstaller40": {"hook-dirs": "llamawheel._pyinstaller:hook_folders"},
+            "cmake.root": {"llamawheel": "llamawheel"},
+        }
     else:
         name = plan.distribution.removeprefix("llamawheel-")
         project["entry-points"] = {ENTRY_POINT_GROUPS[plan.kind]: {name: plan.package}}
@@ -48,8 +53,11 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
     if plan.kind == "core":
         sources = dict(layout.files_under(layout.RUNTIME))
 
-    if missing := [name for name in plan.licenses if name not in upstream]:
-        raise InputError(f"{plan.recipe}: the source has no licence file {missing[0]}", hint="see 'build.licenses'")
+    for key, what, names in (("licenses", "licence file", plan.licenses), ("headers", "header", plan.headers)):
+        if missing := [name for name in names if name not in upstream]:
+            raise InputError(f"{plan.recipe}: the source has no {what} {missing[0]}", hint=f"see 'build.{key}'")
+    sources |= {f"include/{name.rpartition('/')[2]}": upstream[name] for name in plan.headers}
+    sources["plan.json"] = json.dumps(plan.to_json(), indent=1).encode()
     texts = (layout.LICENSE, *(upstream[name] for name in plan.licenses))
     licenses: dict[str, Content] = dict(zip(license_files(plan), texts, strict=True))
 
@@ -69,6 +77,7 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
     return {
         "pyproject.toml": tomli_w.dumps(pyproject).encode(),
         "plan.cmake": _cmake(plan, toolchain).encode("utf-8", "surrogateescape"),
+        sbom.FILE_NAME: sbom.document(plan, toolchain.description),
         manifest.FILE_NAME: manifest.describe(
             plan, compiler=toolchain.description, sources=tuple(sources), licenses=tuple(licenses)
         ),

@@ -43,6 +43,7 @@ class Upstream:
     tree: str
     vocabulary: Vocabulary
     folder: Path | None = None  # a user's checkout; None for the pinned source
+    binding: str | None = None  # the Python package that was released with this very tree
 
 
 def read_lock(path: Path) -> SourceLock:
@@ -54,4 +55,5 @@ def lock_text(lock: SourceLock) -> str:
 
 
 def pinned(lock: SourceLock) -> Upstream:
-    return Upstream(version=lock.version, commit=lock.commit, tree=lock.tree, vocabulary=lock.cmake)
+    binding = f"{lock.sdist.project}=={lock.sdist.version}" if lock.sdist else None
+    return Upstream(version=lock.version, commit=lock.commit, tree=lock.tree, vocabulary=lock.cmake, binding=binding)

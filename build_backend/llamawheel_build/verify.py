@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from . import audit, checks, process, wheelfile
+from . import audit, checks, process, variants, wheelfile
 from .errors import BuilderError, VerificationError
 from .host import Host
 from .manifest import Manifest
@@ -49,7 +49,8 @@ def verify(
     """A wheel that needs the core is loaded on `core_libraries`, or on a core among `others` or near it."""
     described = wheelfile.read_manifest(wheel)
     try:
-        name, version, _, tags = parse_wheel_filename(wheel.name)
+        unlabelled, label = variants.split(wheel.name)
+        name, version, _, tags = parse_wheel_filename(unlabelled)
     except InvalidWheelFilename as error:
         raise VerificationError(str(error)) from None
 
@@ -62,7 +63,9 @@ def verify(
     with tempfile.TemporaryDirectory(prefix="llamawheel-verify-") as temporary:
         site = Path(temporary)
         files = wheelfile.unpack(wheel, site)
-        unpacked = checks.Unpacked(distribution=name, version=str(version), tags=tags, files=files, manifest=described)
+        unpacked = checks.Unpacked(
+            distribution=name, version=str(version), tags=tags, files=files, manifest=described, label=label
+        )
         problems = checks.problems(unpacked)
         if not problems:
             if described.kind != "core" and core_libraries is None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from . import cache, wheelfile
+from . import cache, variants, wheelfile
 from .errors import BuilderError, InputError
 from .manifest import Manifest
 from .plan import Plan
@@ -17,7 +17,10 @@ def publish(wheel: Path, plan: Plan, out: Path, lock: Path, reporter: Reporter) 
     settings = _settings(wheelfile.read_manifest(wheel))
     folder = out / plan.release if plan.release else out
     with cache.locked(lock, reporter):
-        if any(_differs(each, plan.platform, settings) for each in folder.glob(f"{plan.package}-{plan.version}-*.whl")):
+        same_name = (
+            each for each in folder.glob(f"{plan.package}-{plan.version}-*.whl") if not variants.split(each.name)[1]
+        )
+        if any(_differs(each, plan.platform, settings) for each in same_name):
             taken, folder = folder, out / f"{plan.recipe}-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
             reporter.warn(f"{taken} has a {plan.distribution} wheel with other options, so this one goes to {folder}")
         cache.write_atomically(folder / wheel.name, wheel)

@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .binding import enable_llama_cpp_python
     from .diagnosis import doctor, replay
     from .discovery import devices
     from .errors import (
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     )
     from .loader import Runtime, load
     from .model import Model
+    from .plugins import get_cmake_dir, get_include
     from .report import Backend, Device, Report
 
     __version__: str
@@ -32,6 +34,9 @@ __all__ = [
     "Runtime",
     "devices",
     "doctor",
+    "enable_llama_cpp_python",
+    "get_cmake_dir",
+    "get_include",
     "load",
     "replay",
 ]
@@ -46,6 +51,10 @@ if not TYPE_CHECKING:
             from . import diagnosis as module
         elif name in ("Runtime", "load"):
             from . import loader as module
+        elif name == "enable_llama_cpp_python":
+            from . import binding as module
+        elif name in ("get_cmake_dir", "get_include"):
+            from . import plugins as module
         elif name == "Model":
             from . import model as module
         elif name in ("Backend", "Device", "Report"):

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from . import architectures, integrity, libraries, platforms, system, visibility
-from .manifest import Facts, Wheel
+from .manifest import Facts, VendorLibrary, Wheel
 from .report import Backend, Gpu
 from .settings import Settings
 from .store import Store
@@ -145,17 +145,25 @@ def _check_permission(patterns: tuple[str, ...], root: str) -> None:
             raise Rejected("no_permission", f"no permission to open {nodes[0].removeprefix(root)}", fix)
 
 
-def _preloads(facts: Facts, environ: dict[str, str], sites: list[str]) -> Iterator[str]:
+def places(facts: Facts, library: VendorLibrary, environ: dict[str, str], sites: list[str]) -> list[str]:
     """The vendor's wheel wins over the system's copy, since its version is the one that was pinned."""
+    chosen, relative = _chosen_folder(facts, environ), (*library.folders, *facts.library_folders)
+    folders = [chosen, os.path.join(chosen, "lib")] if chosen else []
+    folders += [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in relative]
+    return [*folders, os.path.join(sys.prefix, "lib"), *libraries.search_path(environ)]
+
+
+def _chosen_folder(facts: Facts, environ: dict[str, str]) -> str | None:
     chosen = environ.get(facts.library_variable or "")
-    if chosen and not os.path.isdir(chosen := os.path.abspath(os.path.expanduser(chosen))):
+    return os.path.abspath(os.path.expanduser(chosen)) if chosen else None
+
+
+def _preloads(facts: Facts, environ: dict[str, str], sites: list[str]) -> Iterator[str]:
+    if (chosen := _chosen_folder(facts, environ)) and not os.path.isdir(chosen):
         raise Rejected("missing_library", f"{facts.library_variable} names {chosen}, which is no folder", "correct it")
     loaded = libraries.loaded() if facts.libraries else []
     for library in facts.libraries:
-        relative = (*library.folders, *facts.library_folders)
-        folders = [chosen, os.path.join(chosen, "lib")] if chosen else []
-        folders += [os.path.normpath(os.path.join(site, folder)) for site in sites for folder in relative]
-        folders += [os.path.join(sys.prefix, "lib"), *libraries.search_path(environ)]
+        folders = places(facts, library, environ, sites)
         path = libraries.among(loaded, library.soname) or libraries.find(library.soname, folders)
         if path is None:
             others = libraries.other_versions(library.soname, folders)

@@ -21,6 +21,7 @@ TOOLS = {
     "perplexity": "measure how well a model predicts a text",
     "rpc-server": "offer this machine's devices to another",
 }
+_BINDING = "llama-cpp-python"
 _REPLAY_LIMIT = 4 << 20
 _BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
@@ -28,6 +29,8 @@ _BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 failed, 2 bad input. A tool's is its own."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == [_BINDING] and words[1:2] not in ([], ["-h"], ["--help"]):
+        return _with_binding(words[1:])
     try:
         if words and words[0] in TOOLS:
             _become(words[0], words[1:])
@@ -83,6 +86,18 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--threads", type=int, metavar="N", help="default: by the cores that may be used")
     command.add_argument("-v", "--verbose", action="store_true", help="show llama.cpp's log")
     command.set_defaults(run=_run)
+
+    command = commands.add_parser("install", help="add the backend that this machine needs")
+    command.add_argument("names", nargs="*", metavar="NAME", help="extras, such as vulkan or tools; default: the best")
+    command.add_argument(
+        "--from", dest="source", metavar="URL|DIR", help="an index or wheelhouse; default: LLAMAWHEEL_INDEX"
+    )
+    command.add_argument("--dry-run", action="store_true", help="only say what would be installed, and why")
+    command.add_argument("--installer", choices=["pip", "uv"], help="default: pip if this environment has it")
+    command.set_defaults(run=_install)
+
+    command = commands.add_parser(_BINDING, help="run a Python program with llama-cpp-python on our libraries")
+    command.add_argument("program", nargs="+", metavar="SCRIPT | -m MODULE", help="and its arguments")
 
     for name, summary in TOOLS.items():
         commands.add_parser(name, help=f"{summary} (needs the tools extra)")
@@ -163,6 +178,38 @@ def _run(args: argparse.Namespace) -> int:
         for piece in pieces:
             _write(piece)
         _write("\n")
+    return 0
+
+
+def _install(args: argparse.Namespace) -> int:
+    from . import installing
+
+    installing.install(
+        args.names, args.source, args.installer, dry_run=args.dry_run, say=lambda line: _write(f"{line}\n")
+    )
+    return 0
+
+
+def _with_binding(words: list[str]) -> int:
+    """The program's own errors are its own, with their tracebacks."""
+    import runpy
+
+    from . import binding
+
+    is_module = words[0] == "-m" and len(words) > 1
+    if not is_module and not os.path.exists(words[0]):
+        _parser().error(f"{words[0]} is no script; give SCRIPT or -m MODULE")
+    # As Python itself would, and first, since the program's own folder may hold the binding.
+    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.abspath(words[0])))
+    try:
+        binding.enable_llama_cpp_python()
+    except (LlamawheelError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    sys.argv = words[is_module:]
+    if is_module:
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(words[0], run_name="__main__")
     return 0
 
 

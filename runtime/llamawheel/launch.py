@@ -8,7 +8,7 @@ from . import batching, checks, discovery, libraries, manifest, platforms, plugi
 from .checks import Rejected
 from .discovery import Survey
 from .errors import DeviceError, LlamawheelError
-from .report import Device, Report
+from .report import Device
 from .store import Store
 
 _RPC_FLAGS = ("--rpc", "-rpc")
@@ -34,14 +34,16 @@ def prepare(tool: str, arguments: Sequence[str]) -> Launch:
         asked = request.make(rpc=named or None)
     settings, preference = asked.read()
     survey = discovery.survey(settings, preference)
-    program = _program(survey, platforms.program("ggml-rpc-server" if tool == "rpc-server" else "llama"))
+    program = tools_file(
+        survey.core, settings.cache_folders, platforms.program("ggml-rpc-server" if tool == "rpc-server" else "llama")
+    )
     report = selection.select(survey.findings, preference)
     selected = selection.require(report)
 
     environ = {name: value for name, value in settings.environ.items() if name != "LLAMA_ARG_RPC"}
     flags = ("-d", "--device") if tool == "rpc-server" else _DEVICE_FLAGS
     own_choice = bool({*flags, "--list-devices"} & set(arguments)) or "LLAMA_ARG_DEVICE" in environ
-    group = _group(selected, report)
+    group = selection.sharing(selected, report.devices)
     wheels = list(dict.fromkeys(device.wheel for device in (report.devices if own_choice else group)))
     if own_choice:  # a card that a better backend has taken can still be named
         wheels += [each.wheel for each in report.backends if each.devices and each.wheel not in wheels]
@@ -101,23 +103,17 @@ def _take(arguments: list[str], flags: Sequence[str]) -> list[str]:
     return values
 
 
-def _group(selected: Device, report: Report) -> list[Device]:
-    """The selected device and its peers. As upstream does, servers share a model with this machine's best GPUs."""
-    group = selection.peers(selected, report.devices)
-    local = next((each for each in report.devices if not each.server and each.backend != selection.CPU), None)
-    return group + (selection.peers(local, report.devices) if selected.server and local else [])
-
-
 def _remote(survey: Survey) -> list[Device]:
     return [device for backend in survey.findings.backends for device in backend.devices if device.server]
 
 
-def _program(survey: Survey, file: str) -> str:
+def tools_file(core: manifest.Wheel, cache_folders: Sequence[str], file: str) -> str:
+    """The path of a file of the tools wheel, which is checked first."""
     problem = f"llama.cpp's programs are not installed; {selection.install_command('tools')}"
     for folder in plugins.find(plugins.TOOLS).values():
         try:
             wheel = manifest.read(folder)
-            checks.check_files(wheel, survey.core, Store(survey.settings.cache_folders))
+            checks.check_files(wheel, core, Store(cache_folders))
             if file in wheel.files:
                 return wheel.path(file)
         except Rejected as rejection:

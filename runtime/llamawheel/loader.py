@@ -61,14 +61,17 @@ def load(
     A name is a backend ("cuda"), an extra ("cuda13"), a device ("CUDA1"), a bus id or a server.
     `backend` forces one, and raises DeviceError if it is not usable. `strict` raises instead of any fallback.
     """
-    asked = request.make(prefer, exclude, backend, strict, rpc, timeout)
-    runtime = Opened(asked).runtime
-    process.request = asked
+    return open_for_process(request.make(prefer, exclude, backend, strict, rpc, timeout)).runtime
+
+
+def open_for_process(asked: Request) -> "Opened":
+    opened = Opened(asked)
+    runtime, process.request = opened.runtime, asked
     if runtime.report.fallback:
         warn_once(runtime.device, runtime.report.fallback)
     if runtime.device.notice:
         warn_once(runtime.device, runtime.device.notice)
-    return runtime
+    return opened
 
 
 def warn_once(device: Device, reason: str) -> None:

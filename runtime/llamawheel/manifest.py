@@ -50,6 +50,7 @@ class Facts(NamedTuple):
     variables: tuple[str, ...] = ()
     batches: tuple[Batch, ...] = ()
     driver_fix: str | None = None
+    by_hand: bool = False
 
 
 class FileRecord(NamedTuple):

@@ -73,6 +73,15 @@ def preload(path: str) -> None:
     ctypes.CDLL(path, ctypes.RTLD_LOCAL)
 
 
+def library(path: str) -> object:
+    """For another binding, which declares the functions' types itself."""
+    return ctypes.CDLL(path, ctypes.RTLD_LOCAL)
+
+
+def address(array: Any) -> Pointer:
+    return ctypes.addressof(array)
+
+
 def integers(values: Sequence[int]) -> object:
     return (c_int32 * len(values))(*values)
 

@@ -24,6 +24,16 @@ def core() -> manifest.Wheel:
         raise DeviceError(f"the core wheel is not whole: {error}; reinstall llamawheel") from None
 
 
+def get_include() -> str:
+    """The folder of llama.h and ggml's headers."""
+    return os.path.join(_PACKAGE, "include")
+
+
+def get_cmake_dir() -> str:
+    """The value of llamawheel_DIR, for CMake's find_package(llamawheel)."""
+    return os.path.join(_PACKAGE, "cmake")
+
+
 def site_folders() -> list[str]:
     """Python's import path, without the entry that stands for the working directory."""
     entries = [os.path.abspath(entry) for entry in sys.path if entry and isinstance(entry, str)]

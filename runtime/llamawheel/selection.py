@@ -12,7 +12,7 @@ _SOFTWARE = ("llvmpipe", "lavapipe", "softpipe", "swiftshader", "microsoft basic
 _ON_THE_CPU = "(on the CPU)"
 _BY_CHOICE = ("excluded", "hidden")
 _NO_HARDWARE = ("no_driver", "no_device", "missing_library", "not_installed")
-_VENDOR_NAMES = {"nvidia": "an NVIDIA", "amd": "an AMD", "intel": "an Intel"}
+_VENDOR_NAMES = {"nvidia": "an NVIDIA", "amd": "an AMD", "intel": "an Intel", "apple": "an Apple"}
 
 
 def select(findings: Findings, preference: Preference) -> Report:
@@ -66,9 +66,14 @@ def peers(device: Device, devices: Sequence[Device]) -> list[Device]:
     return [each for each in devices if (each.wheel, each.type) == (device.wheel, device.type)]
 
 
+def sharing(selected: Device, devices: Sequence[Device]) -> list[Device]:
+    """For upstream's own code: the peers of `selected`. There, servers share a model with this machine's best GPUs."""
+    local = next((each for each in devices if not each.server and each.backend != CPU), None)
+    return peers(selected, devices) + (peers(local, devices) if selected.server and local else [])
+
+
 def install_command(extra: str) -> str:
-    """By path, so that the vendor's wheels come from the index but no stranger's package of our name can."""
-    return f"add llamawheel[{extra}] with: pip install WHEELHOUSE/llamawheel_{extra.replace('-', '_')}-*.whl"
+    return f"add llamawheel[{extra}] with: llamawheel install --from INDEX_OR_WHEELHOUSE {extra}"
 
 
 def _screen(backend: Backend, findings: Findings, preference: Preference) -> Backend:

@@ -1,6 +1,7 @@
 """What the kernel says about the GPUs. `root` holds /proc, /sys and /dev, and is "" on a real machine."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
@@ -33,6 +34,8 @@ def matching(root: str, patterns: Iterable[str]) -> list[str]:
 
 
 def gpus(root: str) -> tuple[Gpu, ...]:
+    if sys.platform == "darwin":
+        return (Gpu("apple"),)
     found = []
     devices = f"{root}/sys/bus/pci/devices"
     for bus_id in listing(devices):

@@ -56,8 +56,8 @@ def test_falling_back_warns_once_and_points_at_the_caller(machine, stand_ins, ti
 @pytest.mark.parametrize("vendor", ["Intel", "NVIDIA", "AMD"])
 def test_a_gpu_without_its_wheel_gets_the_install_command(machine, vendor):
     machine.plug_in(vendor.lower())
-    backend, extra = {"NVIDIA": ("cuda", "cuda13"), "AMD": ("hip", "hip"), "Intel": ("sycl", "sycl_intel")}[vendor]
-    command = f"pip install WHEELHOUSE/llamawheel_{extra}-*.whl"
+    backend, extra = {"NVIDIA": ("cuda", "cuda13"), "AMD": ("hip", "hip"), "Intel": ("sycl", "sycl-intel")}[vendor]
+    command = f"llamawheel install --from INDEX_OR_WHEELHOUSE {extra}"
     fell_back(machine.load(), "not_installed", f"an {vendor} GPU", command, backend=backend)
     assert machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == []
 

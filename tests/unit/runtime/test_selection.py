@@ -176,7 +176,7 @@ def test_vulkan_shows_only_the_cards_that_a_list_of_visible_ones_names():
 @pytest.mark.parametrize(("vendor", "extra"), [("nvidia", "cuda13"), ("amd", "vulkan")])
 def test_a_gpu_without_a_wheel_is_offered_its_vendors_own_if_there_is_one(vendor, extra):
     report = select(Findings((CPU,), (Gpu(vendor),), offers=OFFERS), Preference())
-    assert f"llamawheel[{extra}] with: pip install WHEELHOUSE/llamawheel_{extra}-*.whl" in report.fallback
+    assert f"llamawheel[{extra}] with: llamawheel install --from INDEX_OR_WHEELHOUSE {extra}" in report.fallback
 
 
 def test_two_vendors_get_a_suggestion_each_even_from_backends_of_one_name():

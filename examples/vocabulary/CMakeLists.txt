@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.21)
+project(vocabulary C)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(llamawheel REQUIRED)
+python_add_library(vocabulary MODULE WITH_SOABI vocabulary.c)
+target_link_libraries(vocabulary PRIVATE llamawheel::llama)
+install(TARGETS vocabulary DESTINATION .)

@@ -1,0 +1,3 @@
+from llamawheel._pyinstaller import data_files
+
+datas = data_files()
