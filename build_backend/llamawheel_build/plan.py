@@ -9,7 +9,7 @@ from typing import Any
 from .options import Value
 from .patches import Patch
 from .platforms import PLATFORMS, Platform
-from .recipe_model import Runtime, System
+from .recipe_model import Provider, Runtime, System
 from .schema import Table, plain
 from .upstream import Upstream
 
@@ -30,7 +30,7 @@ class Artifact:
 class Variant:
     label: str
     properties: tuple[str, ...]
-    providers: Table[str]
+    providers: Table[Provider]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,6 +55,12 @@ class Runtime:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Provider:
+    requires: Annotated[str, "A Python package"]
+    plugin_api: Annotated[str, "MODULE:OBJECT within it"]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Build:
     """What goes into a build. In strings, {name} stands for the value of that option."""
 
@@ -75,7 +81,7 @@ class Build:
     )
     headers: Annotated[Strings, "Files of upstream's tree that go into the package's include folder"] = ()
     variant_properties: Annotated[tuple[Property, ...], "What a release build needs, for PEP 825"] = ()
-    variant_providers: Annotated[Table[str], "The package that detects each namespace's properties"] = field(
+    variant_providers: Annotated[Table[Provider], "What detects each namespace's properties"] = field(
         default_factory=Table
     )
     needs_programs: Annotated[Table[str], "Programs that must be on PATH, and how to get each"] = field(

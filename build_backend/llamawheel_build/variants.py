@@ -35,7 +35,11 @@ def write_labelled(wheel: Path, folder: Path) -> Path | None:
     described = {
         "$schema": SCHEMA,
         "default-priorities": {"namespace": list(features)},
-        "providers": {each: {"requires": [variant.providers[each]]} for each in features},
+        "providers": {
+            name: {"requires": [each.requires], "plugin-api": each.plugin_api}
+            for name, each in variant.providers.items()
+            if name in features
+        },
         "variants": {variant.label: features},
     }
     path = folder / f"{wheel.stem}-{variant.label}.whl"

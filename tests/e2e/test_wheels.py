@@ -10,6 +10,8 @@ import venv
 import zipfile
 
 import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
 
 from llamawheel import manifest as runtime_manifest
 from llamawheel.native import SIGNATURES
@@ -169,3 +171,17 @@ def test_pip_installs_the_core_from_its_folder(tmp_path, repository, variants, c
     assert "CPU" in run(
         tmp_path / "venv" / "bin" / "llamawheel", "devices", env={"LLAMAWHEEL_CACHE_DIR": str(tmp_path)}
     )
+
+
+@pytest.mark.parametrize(("package", "holds"), [("llamawheel", "nlohmann-json"), ("llamawheel_tools", "cpp-httplib")])
+def test_each_wheel_has_a_valid_sbom_and_the_plan_that_made_it(wheelhouse, package, holds):
+    wheel = next(wheelhouse.glob(f"{package}-*.whl"))
+    text = wheelfile.info_file(wheel, "sboms/llamawheel.cdx.json").decode()
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+    with zipfile.ZipFile(wheel) as archive:
+        plan = json.loads(archive.read(f"{package}/plan.json"))
+    source, *others = json.loads(text)["components"]
+    assert source["pedigree"]["commits"] == [{"uid": plan["upstream"]["commit"]}]
+    assert [each["diff"]["url"] for each in source["pedigree"]["patches"]] == plan["patches"]
+    assert holds in [each["name"] for each in others]
+    assert plan["build_id"] == wheelfile.read_manifest(wheel).build_id

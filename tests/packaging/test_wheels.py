@@ -46,8 +46,9 @@ def test_a_backend_wheel_holds_one_module_its_manifest_and_licences(plain):
     assert plain.wheel.name == f"llamawheel_rpc-{__version__}-py3-none-manylinux_2_28_x86_64.whl"
     with zipfile.ZipFile(plain.wheel) as archive:
         assert {name for name in archive.namelist() if not name.endswith("/")} == {
-            *(f"llamawheel_rpc/{name}" for name in ("__init__.py", "manifest.json", "lib/libggml-rpc.so")),
+            *(f"llamawheel_rpc/{name}" for name in ("__init__.py", "manifest.json", "plan.json", "lib/libggml-rpc.so")),
             *(f"{INFO}/{name}" for name in ("METADATA", "RECORD", "WHEEL", "entry_points.txt")),
+            f"{INFO}/sboms/llamawheel.cdx.json",
             *(f"{INFO}/licenses/{name}" for name in ("LICENSE", "third-party/llama.cpp/LICENSE")),
         }
     assert email.message_from_bytes(plain.member("/METADATA")).get_all("Requires-Dist") == [

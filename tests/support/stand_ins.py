@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from llamawheel_build import host, layout, pipeline, source, toolchain, upstream
+from llamawheel_build import __version__, host, layout, pipeline, source, toolchain, upstream
 from llamawheel_build.progress import Reporter
 
 SOURCES = Path(__file__).parent.parent / "e2e" / "stand_ins"
@@ -27,7 +27,7 @@ class StandIns:
             pipeline.resolve(pipeline.Request(recipe="rpc"), machine), machine, Reporter()
         )
         self.headers = source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), machine, Reporter()).folder / "ggml"
-        self.folder = folder
+        self.folder, self.c_compiler = folder, self._compilers.c_compiler
         self.driver = self.compile(DRIVER, SOURCES / "driver.c", "-w")
         (folder / "vendor.c").write_text("int vendor_function(void) { return 0; }")
         self.vendor_library = self.compile(VENDOR_LIBRARY, folder / "vendor.c")
@@ -49,6 +49,15 @@ class StandIns:
         target.mkdir(parents=True, exist_ok=True)
         machine.env["LD_LIBRARY_PATH"] = str(target)
         return Path(shutil.copy(self.driver, target))
+
+    def register(self, machine, package, requires=None):
+        """Gives a folder of site-packages the metadata that an installer would have written."""
+        info = machine.site / f"{package.name}-{__version__}.dist-info"
+        info.mkdir(exist_ok=True)
+        needs = f"Requires-Dist: {requires}\n" if requires else ""
+        (info / "METADATA").write_text(f"Name: {package.name}\nVersion: {__version__}\n{needs}")
+        files = [each for folder in (package, info) for each in folder.rglob("*") if each.is_file()]
+        (info / "RECORD").write_text("".join(f"{each.relative_to(machine.site)},,\n" for each in files))
 
     def install(self, machine, name="cuda", cards=CARD, *, driver=True, vendor_library=False, **facts):
         """Returns the path of the module."""

@@ -1,0 +1,49 @@
+"""The core inside other things: a native extension, and a frozen app."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+from llamawheel_build import layout
+from support.machine import LETTERS, MORE_LETTERS, pip
+
+APP = f"""
+import json, sys, llamawheel
+with llamawheel.Model(sys.argv[1]) as model:
+    text = model.generate({LETTERS!r}, max_tokens=6, temperature=0)
+statuses = {{each.name: each.status for each in llamawheel.doctor().backends}}
+print(json.dumps([[each.name for each in llamawheel.devices()], model.device.name, text, statuses]))
+"""
+
+
+def test_the_example_builds_on_the_core_with_scikit_build_core(machine, stand_ins, tiny):
+    example = shutil.copytree(layout.ROOT / "examples" / "vocabulary", machine.folder / "example")
+    assert sum(len(path.read_text().splitlines()) for path in example.iterdir()) < 50
+    folders = machine.script("answer([llamawheel.get_include(), llamawheel.get_cmake_dir()])")
+    assert all(map(os.path.isfile, map(os.path.join, folders, ("llama.h", "llamawheelConfig.cmake"))))
+    pip(machine.python, "install", "--no-compile", "scikit-build-core", "cmake", "ninja")
+    command = [sys.executable, "-m", "pip", "--python", machine.python, "install", "--no-build-isolation", example]
+    path = f"{machine.prefix / 'bin'}:{os.environ['PATH']}"
+    subprocess.run(command, env=os.environ | {"CC": str(stand_ins.c_compiler), "PATH": path}, check=True)
+    assert machine.script("llamawheel.load(); import vocabulary; answer(vocabulary.size(sys.argv[1]))", tiny) == 259
+
+
+def test_a_frozen_app_lists_devices_and_generates_text_outside_any_python(equipped, stand_ins, smol):
+    module = stand_ins.install(
+        equipped, vendor_library=True, libraries=[{"soname": "libstand-in-blas.so.13", "folders": ["vendor/lib"]}]
+    )
+    stand_ins.register(equipped, module.parent.parent, requires="vendor")
+    (equipped.site / "vendor" / "lib").mkdir(parents=True)
+    shutil.copy(stand_ins.vendor_library, equipped.site / "vendor" / "lib")
+    stand_ins.register(equipped, equipped.site / "vendor")
+    (equipped.cwd / "app.py").write_text(APP)
+    pip(equipped.python, "install", "--no-compile", "pyinstaller")
+    equipped.run(
+        "-m", "PyInstaller", "app.py", PATH=os.environ["PATH"], LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", "")
+    )
+    app = shutil.move(equipped.cwd / "dist" / "app", equipped.folder / "moved é")
+    shutil.rmtree(equipped.prefix)
+    printed = subprocess.check_output([app / "app", smol], env=equipped.env, cwd="/")
+    assert json.loads(printed) == [["CUDA0", "CPU"], "CUDA0", MORE_LETTERS, {"cuda": "ok", "rpc": "ok", "cpu": "ok"}]

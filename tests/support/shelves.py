@@ -1,0 +1,59 @@
+"""Wheels with a real plan's manifest and metadata but no code, and a web server for them on loopback."""
+
+import contextlib
+import functools
+import http.server
+import json
+import threading
+import zipfile
+
+from llamawheel_build import host, manifest, pipeline, render
+
+
+def hollow_wheel(folder, recipe, *, padding=0, requires=None, changes=(), **settings):
+    """It lies where the builder would put it. Its `__init__.py` holds the release's label."""
+    plan = pipeline.resolve(pipeline.Request(recipe=recipe, settings=settings, platform="linux-x86_64"), host.detect())
+    described = json.loads(manifest.describe(plan, compiler="none", sources=(), licenses=())) | dict(changes)
+    needs = list(plan.requires if requires is None else requires)
+    for extra, requirement in plan.extras.items():
+        name, _, marker = requirement.partition("; ")
+        needs.append(f'{name}; {f"({marker}) and " if marker else ""}extra == "{extra}"')
+    fields = [("Metadata-Version", "2.4"), ("Name", plan.distribution), ("Version", plan.version)]
+    fields += [("Summary", plan.summary), ("Requires-Python", render.REQUIRES_PYTHON)]
+    fields += [*(("Requires-Dist", each) for each in needs), *(("Provides-Extra", each) for each in plan.extras)]
+    info, tag = f"{plan.package}-{plan.version}.dist-info", "py3-none-manylinux_2_28_x86_64"
+    files = {
+        f"{plan.package}/__init__.py": f"release = {plan.release!r}\n{'#' * padding}",
+        f"{plan.package}/manifest.json": json.dumps(described),
+        f"{info}/METADATA": "".join(f"{name}: {value}\n" for name, value in fields),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in (*files, f"{info}/RECORD"))
+    path = folder / (plan.release or "") / f"{plan.package}-{plan.version}-{tag}.whl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return path
+
+
+@contextlib.contextmanager
+def served(folder):
+    """Gives the address, and the list of the paths that were asked for."""
+    asked = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *rest):
+            asked.append(self.path)
+
+        def log_message(self, *rest):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.02])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
+            thread.join()
