@@ -58,7 +58,7 @@ def test_completion_chat_grammar_and_embeddings(machine, smol):
             model({LETTERS!r}, max_tokens=6, temperature=0)["choices"][0]["text"],
             model.create_chat_completion(question, max_tokens=12, temperature=0)["choices"][0]["message"]["content"],
             model("Which way?", grammar=grammar)["choices"][0]["text"],
-            float(numpy.dot(embedder.embed("A cat sat", normalize=True), llamawheel.Model(sys.argv[1]).embed("A cat sat"))),
+            float(numpy.dot(embedder.embed("A cat", normalize=True), llamawheel.Model(sys.argv[1]).embed("A cat"))),
         ])
     """
     completion, chat, constrained, likeness = machine.script(code, smol)

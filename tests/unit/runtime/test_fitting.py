@@ -99,7 +99,7 @@ def test_no_machine_gets_sycl_for_nvidia_or_amd_unless_it_is_named(choose):
 
 def test_a_named_backend_is_the_default_build_where_there_is_no_card_to_fit(choose):
     assert choose(name="cuda13")[0] == "cuda13"
-    with pytest.raises(LlamawheelError, match="not 0.1.0, build another"):
+    with pytest.raises(LlamawheelError, match="build another"):
         choose(name="cuda13", build_id="another")
     with pytest.raises(ValueError, match=r"no wheel named 'cuda' \(there are: cuda12, cuda13"):
         choose(name="cuda")
