@@ -19,8 +19,9 @@ from llamawheel_build import layout
 from support import tiny_model
 from support.machine import LETTERS, MORE_LETTERS, Machine, rewrite
 
-MAPPED = "sorted({line.split()[-1] for line in open('/proc/self/maps') if 'libcublas' in line or 'libcudart' in line})"
+MAPPED = "sorted(set(re.findall(r'/.*/libcu(?:blas|dart).*', pathlib.Path('/proc/self/maps').read_text())))"
 GENERATE = f"""
+    import pathlib, re
     model = llamawheel.Model(sys.argv[1])
     answer([model.device.name, model.generate({LETTERS!r}, max_tokens=6, temperature=0), caught, {MAPPED}])
 """
@@ -92,6 +93,7 @@ def test_it_shares_cublas_with_torch_in_either_order(machine, smol, torch_first)
     if importlib.util.find_spec("torch") is None:
         pytest.skip("torch is missing")
     code = f"""
+        import pathlib, re
         def with_torch():
             import torch
             return (torch.ones(64, 64, device="cuda") @ torch.ones(64, 64, device="cuda"))[0, 0].item()
