@@ -83,7 +83,7 @@ def read(root: Path) -> Catalog:
 
 
 def updated(earlier: Catalog, entries: Iterable[Entry], *, replace: bool) -> Catalog:
-    entries = tuple(entries)
+    entries = tuple(sorted(entries, key=lambda each: each.path))
     changed = [each.path for each in entries if earlier.published.get(each.path, each.sha256) != each.sha256]
     if changed and not replace:
         raise VerificationError(

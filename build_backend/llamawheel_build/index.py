@@ -17,16 +17,21 @@ from .progress import Reporter
 def write(root: Path, lock: Path, reporter: Reporter, *, label: bool = False, replace: bool = False) -> list[Entry]:
     """With `label`, release builds also get their labelled copies. `lock` is a place in the cache.
 
-    All is worked out before anything is written. Each file is then replaced whole, and after those that it names.
+    Nothing is written if a published wheel has changed. Each file is replaced whole, after those that it names.
     """
     if not root.is_dir():
         raise InputError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
     with cache.locked(lock, reporter):
-        for wheel in wheelhouse.wheels_at(root) if label else ():
-            if not variants.split(wheel.name)[1]:
-                variants.write_labelled(wheel, root)
-        entries = [catalog.describe(wheel, root) for wheel in wheelhouse.wheels_at(root)]
-        record = catalog.updated(catalog.read(root), entries, replace=replace)
+        earlier = catalog.read(root)
+        found = {wheel: catalog.describe(wheel, root) for wheel in wheelhouse.wheels_at(root)}
+        record = catalog.updated(earlier, found.values(), replace=replace)
+        if label:
+            kept = set() if replace else {wheel for wheel, entry in found.items() if entry.path in earlier.published}
+            plain = [wheel for wheel in found if not variants.split(wheel.name)[1]]
+            written = filter(None, (variants.write_labelled(wheel, root, kept) for wheel in plain))
+            found |= {wheel: catalog.describe(wheel, root) for wheel in written}
+            record = catalog.updated(earlier, found.values(), replace=replace)
+        entries = list(record.wheels)
 
         files = {f"{each.path}.metadata": wheelfile.info_file(root / each.path, "METADATA") or b"" for each in entries}
         files[catalog.FILE_NAME] = catalog.text(record)

@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,10 @@ def split(name: str) -> tuple[str, str | None]:
     return (f"{match[1]}.whl", match[2]) if match else (name, None)
 
 
-def write_labelled(wheel: Path, folder: Path) -> Path | None:
-    """None unless `wheel` is a release build whose recipe gives it properties."""
+def write_labelled(wheel: Path, folder: Path, kept: Container[Path] = ()) -> Path | None:
+    """None unless `wheel` is a release build whose recipe gives it properties, and its copy is not among `kept`."""
     variant = wheelfile.read_manifest(wheel).variant
-    if variant is None:
+    if variant is None or (path := folder / f"{wheel.stem}-{variant.label}.whl") in kept:
         return None
     features: dict[str, dict[str, list[str]]] = {}
     for namespace, feature, value in sorted(each.split(" :: ") for each in variant.properties):
@@ -42,7 +42,6 @@ def write_labelled(wheel: Path, folder: Path) -> Path | None:
         },
         "variants": {variant.label: features},
     }
-    path = folder / f"{wheel.stem}-{variant.label}.whl"
     cache.write_atomically(path, _with_file(wheel, json.dumps(described, indent=1).encode()))
     return path
 

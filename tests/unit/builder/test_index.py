@@ -120,6 +120,9 @@ def test_labelled_wheels_and_their_index_file_follow_pep_825(command, house):
     assert own == whole | {"variants": {"sm_90": whole["variants"]["sm_90"]}}
     before = snapshot(house)
     assert (command("index", house, "--variants")[0], snapshot(house)) == (0, before)
+    hollow_wheel(house, "cuda13", arch="sm_90", padding=1)
+    before = snapshot(house)
+    assert (command("index", house, "--variants")[0], snapshot(house)) == (6, before)
 
 
 @pytest.mark.parametrize(
