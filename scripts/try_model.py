@@ -23,7 +23,10 @@ except llamawheel.DeviceError as error:
 _, expected_text, expected = results("cpu")
 error = sum((a - b) ** 2 for a, b in zip(scores, expected)) / sum(b * b for b in expected)
 print(f"{device} continues with {text!r}; the normalised squared error of its logits is {error:.1e}")
-sys.exit(0 if text == expected_text and error < 5e-3 else f"error: the CPU continues with {expected_text!r}")
+if text != expected_text:
+    sys.exit(f"error: the CPU continues with {expected_text!r}")
+# Each backend rounds in its own way, and OpenVINO also quantizes some weights again.
+sys.exit(0 if error < 1e-2 else "error: that is more than rounding explains")
 """
 
 

@@ -64,11 +64,19 @@ def retag(wheel: Path, plan: Plan, policy: str | None, out: Path, env: Mapping[s
         tag = f"{policy}_{target.machine}" if policy else _deserved(_binaries(wheel, out / "binaries"), target.machine)
         if tag is None:
             return wheel
-    result = process.run([sys.executable, "-P", "-m", *repair_command(plan, tag), "--wheel-dir", out, wheel], env=env)
+    # auditwheel can be told only the tags of the machine that it runs on. For another, it finds the widest.
+    is_cross = "_PYTHON_HOST_PLATFORM" in env
+    command = repair_command(plan, "auto" if is_cross else tag)
+    result = process.run([sys.executable, "-P", "-m", *command, "--wheel-dir", out, wheel], env=env)
     if result.status != 0:
         refused = f"the tag {tag}" if tag else "the wheel"
         raise VerificationError(f"{plan.recipe}: {target.repair_tool} refuses {refused}\n{result.detail}")
-    return next(out.glob("*.whl"))
+    repaired = next(out.glob("*.whl"))
+    if is_cross:
+        known = [each.tag for each in policies(target.machine)]
+        if not any(each in repaired.name for each in known[: known.index(str(tag)) + 1]):
+            raise VerificationError(f"{plan.recipe}: auditwheel finds that {repaired.name} does not meet {tag}")
+    return repaired
 
 
 def repair_command(plan: Plan, tag: str | None) -> list[str]:
