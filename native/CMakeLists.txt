@@ -55,10 +55,6 @@ set(GIT_EXECUTABLE OFF)
 
 include(cmake/cxx_floor.cmake)
 add_subdirectory("${LLAMAWHEEL_UPSTREAM}" upstream EXCLUDE_FROM_ALL)
-if(TARGET llama)
-    # Its unity files would hold absolute paths, and so miss in a ccache that another folder has filled.
-    set_target_properties(llama PROPERTIES UNITY_BUILD_RELOCATABLE ON)
-endif()
 include(cmake/isolation.cmake)
 if(LLAMAWHEEL_KIND STREQUAL "core")
     include(cmake/core.cmake)
