@@ -1,5 +1,6 @@
 """Clean environments with our wheels in them. Ours are named by path, so nothing of our name comes from an index."""
 
+import os
 import site
 import sys
 import venv
@@ -22,7 +23,13 @@ def install(folder: Path, *wheels: Path | str, offline: bool = False) -> Path:
 
 
 def extra_of(wheel: Path) -> str:
-    return wheel.name.partition("-")[0].removeprefix("llamawheel_").replace("_", "-")
+    return wheel.name.partition("-")[0].partition("_")[2].replace("_", "-") or "cpu"
+
+
+def for_trial(prefix: Path, *wheels: Path | str, stand_in: bool, offline: bool = False) -> tuple[Path, dict[str, str]]:
+    """Its Python, and the variables to run it with. With `stand_in`, SYCL takes the OpenCL CPU device for a GPU."""
+    python = install(prefix, *wheels, *(["intel-opencl-rt==2025.3.*"] if stand_in else []), offline=offline)
+    return python, os.environ | {"PYTHONPATH": ""} | (stand_in_variables(prefix) if stand_in else {})
 
 
 def stand_in_variables(prefix: Path) -> dict[str, str]:

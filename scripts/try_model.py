@@ -1,14 +1,13 @@
 """Installs a backend wheel with the core in a clean environment, and holds SmolLM2 on its device against the CPU."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import smollm
-from environments import extra_of, install, stand_in_variables
+from environments import extra_of, for_trial
 
 _CHECK = """
 import sys, llamawheel
@@ -37,9 +36,7 @@ def main() -> None:
     parser.add_argument("--stand-in", action="store_true", help="for SYCL: run on the OpenCL CPU device")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        extra = ["intel-opencl-rt==2025.3.*"] if args.stand_in else []
-        python = install(Path(folder), args.core.resolve(), args.wheel.resolve(), *extra)
-        env = os.environ | {"PYTHONPATH": ""} | (stand_in_variables(Path(folder)) if args.stand_in else {})
+        python, env = for_trial(Path(folder), args.core.resolve(), args.wheel.resolve(), stand_in=args.stand_in)
         sys.exit(subprocess.call([python, "-c", _CHECK, smollm.model(), extra_of(args.wheel)], env=env))
 
 

@@ -57,7 +57,7 @@ def provided_elsewhere(kind: str, runtime: Runtime, platform: str) -> set[str]:
     return declared | (set() if kind == "core" else core_libraries(platform))
 
 
-def retag(wheel: Path, plan: Plan, policy: str | None, out: Path, env: Mapping[str, str]) -> Path:
+def retag(wheel: Path, plan: Plan, policy: str | None, out: Path, env: Mapping[str, str], built_on: str) -> Path:
     """Without a `policy`, the wheel gets the widest one that it meets, or keeps its plain Linux tag."""
     target, tag = plan.target, None
     if target.system == "linux":
@@ -65,7 +65,7 @@ def retag(wheel: Path, plan: Plan, policy: str | None, out: Path, env: Mapping[s
         if tag is None:
             return wheel
     # auditwheel can be told only the tags of the machine that it runs on. For another, it finds the widest.
-    is_cross = "_PYTHON_HOST_PLATFORM" in env
+    is_cross = plan.platform != built_on
     command = repair_command(plan, "auto" if is_cross else tag)
     result = process.run([sys.executable, "-P", "-m", *command, "--wheel-dir", out, wheel], env=env)
     if result.status != 0:
@@ -84,7 +84,7 @@ def repair_command(plan: Plan, tag: str | None) -> list[str]:
     commands = {
         "auditwheel": [
             *("auditwheel", "repair", f"--plat={tag}", "--only-plat", "--patcher=none"),
-            *("--disable-isa-ext-check", "--ldpaths", ""),
+            *("--disable-isa-ext-check", "--ldpaths", "", "--zip-compression-level=9"),
         ],
         "delocate": [
             *("delocate.cmd.delocate_wheel", f"--require-archs={plan.target.machine}"),

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import wheelfile
-from .errors import InputError, VerificationError
+from .errors import VerificationError
 from .recipe_model import Runtime
-from .schema import Table, load, plain, read_text
+from .schema import Table, load, parse_json, plain, read_text
 
 FORMAT = 1
 FILE_NAME = "llamawheel-index.json"
@@ -73,12 +73,7 @@ def read(root: Path) -> Catalog:
     path = root / FILE_NAME
     if not path.exists():
         return Catalog()
-    try:
-        data = json.loads(read_text(path, _SIZE_LIMIT))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}", hint="restore it from the published index") from None
-    if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path}: format {data['format']} is unknown; this llamawheel-build reads format {FORMAT}")
+    data = parse_json(read_text(path, _SIZE_LIMIT), path, FORMAT, hint="restore it from the published index")
     return load(Catalog, data, path)
 
 

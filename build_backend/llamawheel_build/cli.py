@@ -123,12 +123,8 @@ def _list(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> N
 
 def _print_options(declared: dict[str, options.Option]) -> None:
     for name, option in declared.items():
-        default = "(required)" if option.default is None else _shown(plain(option.default))
+        default = "(required)" if option.default is None else options.as_text(option.default)
         print(f"  -o {name}={default}\n       {option.help}\n       values: {', '.join(option.values)}")
-
-
-def _shown(value: object) -> str:
-    return ",".join(value) if isinstance(value, list) else json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def _resolve(references: Sequence[str], args: argparse.Namespace, machine: host.Host) -> list[Plan]:
@@ -164,7 +160,7 @@ def _plan(args: argparse.Namespace, machine: host.Host, reporter: Reporter) -> N
     for warning in shown.pop("warnings"):
         reporter.warn(warning)
     for key, value in shown.items():
-        rows = [f"{name}={_shown(item)}" for name, item in value.items()] if isinstance(value, dict) else value
+        rows = [f"{name}={options.as_text(item)}" for name, item in value.items()] if isinstance(value, dict) else value
         for number, row in enumerate(rows if isinstance(rows, list) else [rows] if rows else []):
             print(f"{'' if number else key.replace('_', ' '):<21}{row}")
 

@@ -41,20 +41,24 @@ def expanded(templates: Iterable[str], environ: Mapping[str, str]) -> list[str]:
     return [each.safe_substitute(given) for each in parsed if given.keys() >= set(each.get_identifiers())]
 
 
+def first_present(names: Iterable[str], environment: Mapping[str, str]) -> Path | None:
+    located = (shutil.which(name, path=environment.get("PATH", "")) for name in names)
+    return next((Path(each).absolute() for each in located if each), None)
+
+
 def find(variable: str, language: str, names: Iterable[str], environment: Mapping[str, str]) -> tuple[Path, str]:
     """The compiler that `variable` names, or else the first of `names` that is there, and its description."""
     candidates = [environment[variable]] if variable in environment else list(names)
-    program = next(filter(None, (shutil.which(name, path=environment.get("PATH", "")) for name in candidates)), None)
-    if program is None:
+    if (program := first_present(candidates, environment)) is None:
         wanted = " or ".join(f"'{name}'" for name in candidates)
         raise ToolchainError(f"there is no compiler {wanted}", hint=f"set {variable} to one program, {MANAGED_HINT}")
-    family, version = identify(Path(program), language, environment)
+    family, version = identify(program, language, environment)
     if int(version.partition(".")[0]) < OLDEST[family]:
         raise ToolchainError(
             f"{program} is {family} {version}, but {family} {OLDEST[family]} or later is needed",
             hint=f"set {variable} to a newer one, {MANAGED_HINT}",
         )
-    return Path(program).absolute(), f"{family} {version}"
+    return program, f"{family} {version}"
 
 
 def accepts(compiler: Path, flag: str, environment: Mapping[str, str]) -> bool:

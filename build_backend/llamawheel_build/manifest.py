@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from . import sbom
-from .errors import InputError
 from .options import Setting
 from .plan import Artifact, Plan, Variant
 from .recipe_model import Runtime
-from .schema import Matches, Table, load, plain
+from .schema import Matches, Table, load, parse_json, plain
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -71,10 +70,4 @@ def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: t
 
 
 def parse(content: bytes, origin: str) -> Manifest:
-    try:
-        data = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin}: not valid JSON: {error}") from None
-    if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{origin}: format {data['format']} is unknown; this llamawheel-build reads format {FORMAT}")
-    return load(Manifest, data, origin)
+    return load(Manifest, parse_json(content, origin, FORMAT), origin)

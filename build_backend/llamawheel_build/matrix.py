@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from . import platforms
-from .options import Setting
+from .options import Setting, as_text
 from .recipe import DEFAULT_RELEASE, load_recipe, stock_recipes
 from .schema import Table
 from .toolchain_lock import read_lock
@@ -35,9 +35,8 @@ def entries() -> Iterator[Entry]:
                 data.options["toolchain"].default == "managed" and read_lock(recipe.lock).subdir != platform.conda
             )
             own: dict[str, Setting] = {"toolchain": "system"} if is_cross else {}
-            has_defaults = all(option.default is not None for option in data.options.values())
-            for label, settings in {**({DEFAULT_RELEASE: {}} if has_defaults else {}), **data.releases}.items():
-                options = Table((name, _text(value)) for name, value in (own | dict(settings)).items())
+            for label, settings in recipe.releases.items():
+                options = Table((name, as_text(value)) for name, value in (own | dict(settings)).items())
                 yield Entry(
                     id=f"{stock.name}.{label}.{platform.name}",
                     recipe=stock.name,
@@ -50,9 +49,3 @@ def entries() -> Iterator[Entry]:
                     image=data.system.image,
                     config_settings=shlex.join(f"{name}={value}" for name, value in options.items()),
                 )
-
-
-def _text(value: Setting) -> str:
-    return (
-        ",".join(value) if isinstance(value, tuple) else str(value).lower() if isinstance(value, bool) else str(value)
-    )

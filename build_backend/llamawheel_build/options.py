@@ -15,6 +15,13 @@ Setting = bool | int | str | tuple[str, ...]
 _BOOLEANS = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 
+def as_text(value: object) -> str:
+    """As it is written after -o."""
+    if isinstance(value, tuple | list):
+        return ",".join(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Option:
     type: Annotated[Literal["bool", "choice", "list"] | None, "A list also takes 'all'"] = None

@@ -12,6 +12,7 @@ from . import (
     cards,
     compiling,
     layout,
+    options,
     platforms,
     process,
     render,
@@ -45,7 +46,7 @@ def resolve(request: Request, host: Host) -> Plan:
     lock = upstream.read_lock(layout.SOURCE_LOCK)
     declared = [option for option in recipe.data.options.values() if option.gpus]
     given = [*request.settings.values(), *(option.default for option in declared)]
-    asks_for_gpus = bool(declared) and "native" in repr(given).lower()
+    asks_for_gpus = bool(declared) and any("native" in options.as_text(each).lower() for each in given)
     features = host.features | (cards.architectures(host) if asks_for_gpus else frozenset())
     return make_plan(
         recipe,
@@ -85,7 +86,7 @@ def build(
             libraries = work / "build" / "bin"
             env = compiling.environment(plan, compilers, host, work, jobs)
             try:
-                wheel = audit.retag(raw, plan, compilers.policy, scratch / "audited", env)
+                wheel = audit.retag(raw, plan, compilers.policy, scratch / "audited", env, host.platform)
             except VerificationError:
                 verify.verify(raw, host, core_libraries=libraries)  # names the file, where auditwheel does not
                 raise

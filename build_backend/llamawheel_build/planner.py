@@ -192,9 +192,7 @@ def _runtime(recipe: Recipe, facts: Runtime, values: Mapping[str, Value] | None,
 
 
 def _release(recipe: Recipe, values: Table[Value], features: frozenset[str]) -> str | None:
-    declared = recipe.data.options
-    has_defaults = all(option.default is not None for option in declared.values())
-    releases = {**({DEFAULT_RELEASE: {}} if has_defaults else {}), **recipe.data.releases}
+    declared, releases = recipe.data.options, recipe.releases
     fitting = (label for label, given in releases.items() if options.resolve(declared, given, features) == values)
     return label if (label := next(fitting, None)) != DEFAULT_RELEASE else None
 

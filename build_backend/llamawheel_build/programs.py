@@ -1,7 +1,6 @@
 """Finds and checks the programs that a system toolchain needs besides its C and C++ compilers, such as nvcc."""
 
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,10 +22,8 @@ class Found:
 def find(name: str, wanted: Program, host: Host, environment: Mapping[str, str], cxx: tuple[Path, str]) -> Found:
     """`cxx` is the C++ compiler that it must work with, and that one's description."""
     candidates = compilers.expanded(wanted.candidates or (name,), host.environ)
-    located = (shutil.which(each, path=environment.get("PATH", "")) for each in candidates)
-    if (program := next(filter(None, located), None)) is None:
+    if (path := compilers.first_present(candidates, environment)) is None:
         raise ToolchainError(f"there is no {name}; looked for {', '.join(candidates)}", hint=wanted.hint or None)
-    path = Path(program).absolute()
 
     result = process.run([path, "--version"], env=environment, timeout=60)
     if result.status != 0 or not (match := re.search(r"\d+(?:\.\d+)+", _after(wanted.version_after, result.output))):

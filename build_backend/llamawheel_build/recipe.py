@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,12 @@ class Recipe:
     def lock(self) -> Path:
         name = self.data.toolchain_lock
         return self.find(name if name.endswith(".lock") else f"{name}.lock", layout.TOOLCHAIN_LOCKS)
+
+    @property
+    def releases(self) -> dict[str, Mapping[str, options.Setting]]:
+        """Each release build's settings. Where no option is required, the defaults are one too."""
+        has_defaults = all(option.default is not None for option in self.data.options.values())
+        return {**({DEFAULT_RELEASE: {}} if has_defaults else {}), **self.data.releases}
 
     def find(self, name: str, stock: Path) -> Path:
         """A file that the recipe names: beside it, beside its parent, or in the folder `stock`."""
@@ -151,6 +158,9 @@ def _check(data: RecipeFile) -> None:
     for key in data.on:
         if key not in known:
             raise InputError(f"'on.{key}' is no system or platform", hint=suggest(key, known))
+    for name in data.platforms:
+        if name not in platforms.PLATFORMS:
+            raise InputError(f"'platforms' has '{name}', which is none", hint=suggest(name, platforms.PLATFORMS))
     if data.memory_per_job < 1:
         raise InputError("'memory_per_job' must be at least 1")
     for name, option in data.options.items():

@@ -98,6 +98,17 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     return data
 
 
+def parse_json(content: str | bytes, origin: object, known_format: int, *, hint: str | None = None) -> Any:
+    """`hint` is for a text that is no JSON at all."""
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin}: not valid JSON: {error}", hint=hint) from None
+    if isinstance(data, dict) and (found := data.get("format", known_format)) != known_format:
+        raise InputError(f"{origin}: format {found} is unknown; this llamawheel-build reads format {known_format}")
+    return data
+
+
 def _values(value: object, depth: int = 0) -> Iterator[tuple[object, int]]:
     yield value, depth
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():

@@ -165,14 +165,14 @@ def _system(wanted: System, host: Host) -> Toolchain:
             f"{cxx[0]} is {cxx[1]}, but {needed} is needed", hint=f"set CXX to such a one, {compilers.MANAGED_HINT}"
         )
     others = {name: programs.find(name, each, host, environment, cxx) for name, each in wanted.programs.items()}
-    ccache = shutil.which("ccache", path=environment.get("PATH", ""))
+    ccache = compilers.first_present(["ccache"], environment)
     prefixes = tuple(Path(each).absolute() for each in compilers.expanded(wanted.prefixes, host.environ))
     return Toolchain(
         description=", ".join([cxx[1], *(each.description for each in others.values())]),
         key=hashlib.sha256(repr((c, cxx, ccache, prefixes, others, variables)).encode()).hexdigest()[:12],
         c_compiler=c[0],
         cxx_compiler=cxx[0],
-        ccache=Path(ccache).absolute() if ccache else None,
+        ccache=ccache,
         other_prefixes=prefixes,
         cmake_defines=Table(
             (each.define, str(others[name].path)) for name, each in wanted.programs.items() if each.define
@@ -183,8 +183,8 @@ def _system(wanted: System, host: Host) -> Toolchain:
 
 def _program_folders(plan: Plan, host: Host) -> Iterator[Path]:
     for name, remedy in plan.needs_programs.items():
-        if not (program := shutil.which(name, path=host.environ.get("PATH", ""))):
+        if not (program := compilers.first_present([name], host.environ)):
             raise ToolchainError(
                 f"{plan.recipe}: these options need the program {name}, which is not on PATH", hint=remedy
             )
-        yield Path(program).absolute().parent
+        yield program.parent

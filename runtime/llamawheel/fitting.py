@@ -63,7 +63,7 @@ def _smallest(wheels: Sequence[Offered], core: Wheel, machine: Machine, vendor: 
         unserved = sum(not architectures.covers(facts.architectures, card) for card in cards if card)
         slow = any(architectures.needs_compiling(facts.architectures, card) for card in cards if card)
         # Other release builds are narrower. That is a gain only where the cards are known to fit.
-        narrowed = "/" in wheel.path and not (cards and all(cards) and _has_machine_code(wheel))
+        narrowed = "/" in wheel.path and not (cards and all(cards) and _names_architectures(wheel))
         return facts.portable, unserved, slow, facts.second_choice, narrowed, wheel.size, wheel.path
 
     reasons: dict[str, str] = {}
@@ -75,7 +75,7 @@ def _smallest(wheels: Sequence[Offered], core: Wheel, machine: Machine, vendor: 
     return Choice(None, tuple(f"{extra} {each}" for extra, each in reasons.items()))
 
 
-def _has_machine_code(wheel: Offered) -> bool:
+def _names_architectures(wheel: Offered) -> bool:
     return any(each.startswith(("sm_", "compute_", "gfx")) for each in wheel.runtime.architectures)
 
 

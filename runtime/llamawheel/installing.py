@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from . import checks, fitting, libraries, manifest, plugins, probe, settings, system
+from . import checks, fitting, libraries, manifest, plugins, probe, settings, system, verdict
 from .errors import LlamawheelError
 from .manifest import Wheel
 from .report import Gpu
@@ -70,10 +70,10 @@ def _look(core: Wheel, offered: Sequence[Offered], read: Settings) -> fitting.Ma
         events = probe.run(
             core.path(checks.PROBE), arguments, read.environ, lambda _: deadline, threading.Event()
         ).events
-        working = [int(each["version"]) for each in events if each["event"] == "cuda-driver" and each["status"] == 0]
-        cuda = (working[0] // 1000, working[0] % 1000 // 10) if working else None
+        working = (each for each in events if each["event"] == "cuda-driver" and each["status"] == 0)
+        cuda = next(map(verdict.cuda_version, working), None)
         if cards := [each for each in events if each["event"] == "cuda-card"]:
-            seen = (Gpu("nvidia", system.bus_id(each["id"]), f"sm_{each['capability']}") for each in cards)
+            seen = (Gpu("nvidia", system.bus_id(each["id"]), verdict.card_architecture(each)) for each in cards)
             gpus = (*seen, *(gpu for gpu in gpus if gpu.vendor != "nvidia"))
     missing = {each.path: name for each in offered for name in list(_absent(each.runtime, read))[:1]}
     name, version = platform.libc_ver()

@@ -7,7 +7,6 @@ import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -127,6 +126,8 @@ def run_with_files(
     command: Sequence[str], environ: Mapping[str, str], deadline: Deadline, cancelled: threading.Event
 ) -> Outcome:
     """For Windows, where a child inherits no numbered descriptor and a pipe cannot be polled."""
+    import tempfile
+
     with (
         tempfile.TemporaryDirectory(prefix="llamawheel-", ignore_cleanup_errors=True) as folder,
         open(os.path.join(folder, "report"), "w+b") as report,

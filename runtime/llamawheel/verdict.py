@@ -25,6 +25,14 @@ def arguments(candidate: Candidate) -> list[str]:
     return listed + [word for path in candidate.preloads for word in ("--preload", path)]
 
 
+def cuda_version(event: Mapping[str, Any]) -> tuple[int, int]:
+    return event["version"] // 1000, event["version"] % 1000 // 10
+
+
+def card_architecture(event: Mapping[str, Any]) -> str:
+    return f"sm_{event.get('capability')}"
+
+
 def culprit(outcome: Outcome) -> int | None:
     """The device that was being tried when the probe ended without finishing."""
     last = outcome.events[-1] if outcome.events else {}
@@ -33,7 +41,7 @@ def culprit(outcome: Outcome) -> int | None:
 
 def is_compiling(candidate: Candidate, events: Sequence[Mapping[str, Any]]) -> bool:
     """Whether the probe has come as far as the kernels of a card for which the driver must compile them."""
-    cards = [f"sm_{each.get('capability')}" for each in events if each["event"] == "cuda-card"]
+    cards = [card_architecture(each) for each in events if each["event"] == "cuda-card"]
     slow = any(architectures.needs_compiling(candidate.wheel.facts.architectures, card) for card in cards)
     return slow and bool(events) and events[-1]["event"] == "trying"
 
@@ -58,7 +66,7 @@ def judge(candidate: Candidate, outcome: Outcome, timeout: float, skipped: Mappi
     if problem := _driver_problem(candidate, by_kind) or _loading_problem(outcome, by_kind):
         return checks.outcome(wheel, *problem)
 
-    cards = {system.bus_id(each["id"]): f"sm_{each['capability']}" for each in by_kind.get("cuda-card", [])}
+    cards = {system.bus_id(each["id"]): card_architecture(each) for each in by_kind.get("cuda-card", [])}
     passed = {each["index"] for each in by_kind.get("passed", [])}
     problems = dict(skipped)
     for each in by_kind.get("wrong", []):
@@ -121,7 +129,7 @@ def _device(candidate: Candidate, event: dict[str, Any], cards: Mapping[str | No
 
 def _driver_problem(candidate: Candidate, by_kind: Mapping[str, list[dict[str, Any]]]) -> Problem | None:
     for event in by_kind.get("cuda-driver", []):
-        found = (event["version"] // 1000, event["version"] % 1000 // 10)
+        found = cuda_version(event)
         minimum = candidate.wheel.facts.driver_minimum or "0"
         if event["status"] == _CUDA_STUB:
             return checks.stub_driver(str(candidate.driver))
