@@ -12,6 +12,7 @@ RUNTIME = ROOT / "runtime" / "llamawheel"
 PATCHES = ROOT / "vendor" / "llama.cpp" / "patches"
 SOURCE_LOCK = ROOT / "vendor" / "llama.cpp" / "source.lock"
 TOOLCHAIN_LOCKS = RECIPES / "locks"
+LICENSE_TEXTS = RECIPES / "licenses"
 
 
 def files_under(folder: Path) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """Turns a Plan into the files of a scikit-build-core project. Users' text stays text in all of them."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,7 +21,14 @@ _LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 
 
 def license_files(plan: Plan) -> list[str]:
-    return ["LICENSE", *(f"third-party/llama.cpp/{name}" for name in plan.licenses)]
+    in_source = (f"third-party/llama.cpp/{name}" for name in plan.licenses)
+    return ["LICENSE", *in_source, *(f"third-party/{path.name}" for path in _component_licenses(plan))]
+
+
+def _component_licenses(plan: Plan) -> list[Path]:
+    """What the source has no file for, such as a vendor's headers. Each is named for a component or an SPDX id."""
+    words = {*plan.components, *re.findall(r"[\w.+-]+", " ".join(plan.components.values()))}
+    return [path for path in layout.files_under(layout.LICENSE_TEXTS).values() if path.stem in words]
 
 
 def metadata(plan: Plan) -> dict[str, Any]:
@@ -58,7 +66,7 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
             raise InputError(f"{plan.recipe}: the source has no {what} {missing[0]}", hint=f"see 'build.{key}'")
     sources |= {f"include/{name.rpartition('/')[2]}": upstream[name] for name in plan.headers}
     sources["plan.json"] = json.dumps(plan.to_json(), indent=1).encode()
-    texts = (layout.LICENSE, *(upstream[name] for name in plan.licenses))
+    texts = (layout.LICENSE, *(upstream[name] for name in plan.licenses), *_component_licenses(plan))
     licenses: dict[str, Content] = dict(zip(license_files(plan), texts, strict=True))
 
     settings = {
@@ -121,6 +129,7 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
     local = {
         "LLAMAWHEEL_KIND": plan.kind,
         "LLAMAWHEEL_PACKAGE": plan.package,
+        "LLAMAWHEEL_PINNED": "ON" if plan.upstream.folder is None else "OFF",
         "LLAMAWHEEL_TARGETS": ";".join(artifact.target for artifact in plan.artifacts),
         "LLAMAWHEEL_MODULES": ";".join(artifact.target for artifact in plan.artifacts if artifact.role == "module"),
         "LLAMAWHEEL_LIBRARY_FOLDERS": ";".join(plan.runtime.library_folders),

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from llamawheel_build import cache, manifest, tree, wheelfile, wheelhouse
+from llamawheel_build import cache, manifest, render, tree, wheelfile, wheelhouse
 from llamawheel_build.progress import Reporter
 from unit.builder.local_origins import write_tree
 
@@ -72,3 +72,19 @@ def test_a_script_stays_executable(tmp_path, write):
     write("", "generate").chmod(0o755)
     cache.sync(tmp_path / "work", {"generate": tmp_path / "generate"})
     assert os.access(tmp_path / "work/generate", os.X_OK)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "texts"),
+    [
+        ("cpu", ["llamafile-sgemm"]),
+        ("cuda13", ["Apache-2.0", "LLVM-exception", "nvidia-cccl"]),
+        ("sycl-intel", ["Apache-2.0", "LLVM-exception"]),
+        ("vulkan", ["Apache-2.0"]),
+        ("openvino", ["Apache-2.0"]),
+        ("rpc", []),
+    ],
+)
+def test_a_wheel_holds_the_licence_texts_of_what_comes_from_outside_the_source(plan_of, recipe, texts):
+    names = render.license_files(plan_of(recipe))
+    assert [name for name in names if name.count("/") == 1] == [f"third-party/{each}.txt" for each in texts]
