@@ -100,7 +100,7 @@ def test_a_mistake_is_named_by_file_key_path_and_nearest_name(write, line, expec
         ('build.compile_definitions."A B" = 1', "'A B' is not a valid name"),
         ('build.requires = ["two words"]', "is not a Python requirement"),
         ('build.without = ["ggml-rpc"]', "'build.modules' is empty"),
-        ('platforms = ["macos-arm64"]', "cannot be built for linux-x86_64 | valid: darwin-arm64"),
+        ('platforms = ["macos-arm64"]', "cannot be built for linux-x86_64 | valid: macos-arm64"),
         ('when.build_type.Release.error = "no {build_type} here"', "mine: no Release here"),
     ],
     ids=lambda text: text[:40],
