@@ -54,10 +54,13 @@ set(GIT_EXE OFF)
 set(GIT_EXECUTABLE OFF)
 
 include(cmake/cxx_floor.cmake)
+include(cmake/groups.cmake)
 add_subdirectory("${LLAMAWHEEL_UPSTREAM}" upstream EXCLUDE_FROM_ALL)
 include(cmake/isolation.cmake)
+include(cmake/libllama.cmake)
 if(LLAMAWHEEL_KIND STREQUAL "core")
     include(cmake/core.cmake)
+    include(cmake/cpu_variants.cmake)
 endif()
 
 foreach(target IN LISTS LLAMAWHEEL_TARGETS)

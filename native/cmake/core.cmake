@@ -3,16 +3,20 @@
 # Chat templates are Jinja programs. Upstream's interpreter lives in its large `common` library,
 # so only the files that it needs are compiled, for size.
 set(common "${LLAMAWHEEL_UPSTREAM}/common")
-add_library(llamawheel-jinja STATIC
-    "${common}/jinja/lexer.cpp" "${common}/jinja/parser.cpp" "${common}/jinja/runtime.cpp"
-    "${common}/jinja/string.cpp" "${common}/jinja/value.cpp" "${common}/json.cpp" "${common}/unicode.cpp")
+set(sources
+    "${common}/json.cpp" "${common}/unicode.cpp" "${common}/jinja/lexer.cpp" "${common}/jinja/parser.cpp"
+    "${common}/jinja/runtime.cpp" "${common}/jinja/string.cpp" "${common}/jinja/value.cpp")
+if(LLAMAWHEEL_PINNED)
+    llamawheel_group(sources jinja ${sources})
+endif()
+add_library(llamawheel-jinja STATIC ${sources})
 target_include_directories(llamawheel-jinja SYSTEM PUBLIC "${common}" "${LLAMAWHEEL_UPSTREAM}/vendor")
 target_compile_options(llamawheel-jinja PRIVATE "$<$<CONFIG:Release>:-Os>")
 target_link_libraries(llamawheel-jinja PRIVATE ggml-base)
 
 add_library(llamawheel-shim SHARED
-    shim/chat.cpp shim/devices.cpp shim/guard.cpp shim/inference.cpp shim/model.cpp shim/stack.cpp
-    shim/vocabulary.cpp)
+    shim/chat.cpp shim/devices.cpp shim/guard.cpp shim/inference.cpp shim/model.cpp shim/sampling.cpp
+    shim/stack.cpp shim/vocabulary.cpp)
 target_link_libraries(llamawheel-shim PRIVATE llamawheel-jinja llama)
 llamawheel_consume(llamawheel-shim ${LLAMAWHEEL_CORE_LIBRARIES})
 llamawheel_export(llamawheel-shim lw_*)

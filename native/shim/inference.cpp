@@ -1,11 +1,6 @@
-#include <algorithm>
-
-#include "llama-cpp.h"
 #include "model.h"
 
 namespace {
-
-constexpr int32_t penalty_window = 64;
 
 enum class Output { last_logits, all_embeddings };
 
@@ -94,36 +89,5 @@ int32_t lw_embed(lw_model *model, const int32_t *tokens, int32_t count) {
             throw lw::Failure("this model gives no embedding");
         }
         return lw::give(values, llama_model_n_embd_out(model->weights), sizeof(float));
-    });
-}
-
-int32_t lw_sampler_new(int32_t vocabulary_size, float temperature, int32_t top_k, float top_p, float min_p,
-                       float repeat_penalty, uint32_t seed, llama_sampler **sampler) {
-    return lw::guarded([&] {
-        llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
-        const auto add = [&](llama_sampler *step) { llama_sampler_chain_add(chain.get(), step); };
-        if (repeat_penalty != 1) {
-            add(llama_sampler_init_penalties(vocabulary_size, penalty_window, repeat_penalty, 0, 0));
-        }
-        if (temperature > 0) {
-            add(llama_sampler_init_top_k(top_k));
-            add(llama_sampler_init_top_p(top_p, 1));
-            add(llama_sampler_init_min_p(min_p, 1));
-            add(llama_sampler_init_temp(temperature));
-            add(llama_sampler_init_dist(seed));
-        } else {
-            add(llama_sampler_init_greedy());
-        }
-        *sampler = chain.release();
-        return 0;
-    });
-}
-
-void lw_sampler_delete(llama_sampler *sampler) { llama_sampler_free(sampler); }
-
-int32_t lw_sample(lw_model *model, llama_sampler *sampler) {
-    return lw::with_model(model, [&]() -> int32_t {
-        const llama_token token = llama_sampler_sample(sampler, model->text.context, -1);
-        return llama_vocab_is_eog(model->vocabulary(), token) ? LW_END_OF_TEXT : token;
     });
 }

@@ -25,8 +25,8 @@ enum lw_fact : int32_t {
 
 struct ggml_backend_device;
 struct ggml_backend_reg;
-struct llama_sampler;
 struct lw_model;
+struct lw_sampler;
 
 extern "C" {
 
@@ -73,9 +73,11 @@ int32_t lw_evaluate(lw_model *model, const int32_t *tokens, int32_t count, int32
 // The scores for the token after the last evaluated one.
 int32_t lw_logits(lw_model *model);
 int32_t lw_embed(lw_model *model, const int32_t *tokens, int32_t count);
+
+// sampling.cpp
 int32_t lw_sampler_new(int32_t vocabulary_size, float temperature, int32_t top_k, float top_p, float min_p,
-                       float repeat_penalty, uint32_t seed, llama_sampler **sampler);
-void lw_sampler_delete(llama_sampler *sampler);
+                       float repeat_penalty, uint32_t seed, lw_sampler **sampler);
+void lw_sampler_delete(lw_sampler *sampler);
 // The next token, or LW_END_OF_TEXT.
-int32_t lw_sample(lw_model *model, llama_sampler *sampler);
+int32_t lw_sample(lw_model *model, lw_sampler *sampler);
 }

@@ -117,6 +117,23 @@ def test_a_character_that_spans_tokens_streams_whole(machine, smol):
     assert pieces == ["🦙"] * (12 // tokens)
 
 
+def test_looking_at_the_likeliest_tokens_alone_chooses_as_from_all(machine, smol):
+    """A top_k past a quarter of the vocabulary goes through all of it, and with this min_p it excludes nothing more."""
+    code = """
+        model, texts = llamawheel.Model(sys.argv[1]), []
+        for penalty in (1, 1.5):
+            options = dict(max_tokens=12, seed=3, min_p=0.2, top_p=1, repeat_penalty=penalty)
+            texts.append([model.generate("The the the", top_k=k, **options) for k in (1000, 40000)])
+        scores = model.logits("Once")
+        likeliest = model.detokenize([scores.index(max(scores))])
+        texts.append([model.generate("Once", max_tokens=1, temperature=0), likeliest])
+        answer(texts)
+    """
+    texts = machine.script(code, smol)
+    assert all(few == whole != "" for few, whole in texts)
+    assert texts[0] != texts[1]
+
+
 def test_a_seed_gives_the_same_text_whatever_came_before(machine, tiny):
     first, other, again, unseeded = machine.script(
         """

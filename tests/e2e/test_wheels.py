@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,8 +45,8 @@ def test_each_wheel_is_for_every_python_and_manylinux_2_28_and_verifies(wheelhou
     assert builder("verify", *wheels).count(": ok") == len(wheels)
 
 
-def test_the_core_is_at_most_10_mb(wheelhouse):
-    assert next(wheelhouse.glob("llamawheel-*.whl")).stat().st_size <= 10_000_000
+def test_the_core_is_at_most_8_mb(wheelhouse):
+    assert next(wheelhouse.glob("llamawheel-*.whl")).stat().st_size <= 8_000_000
 
 
 def test_no_two_wheels_own_one_file(wheelhouse):
@@ -101,6 +102,17 @@ def test_each_variant_is_compiled_for_just_the_features_that_its_manifest_asks_f
         assert flags == {feature.replace("_", "") for feature in artifact.needs}
 
 
+def test_variants_share_objects_but_only_those_of_a_plainer_one(core, variants):
+    plan, work = work_folder("cpu", cpu_variants=variants)
+    needs = {each.target: set(each.needs) for each in plan.artifacts if each.variant}
+    rules = (work / "build" / "build.ninja").read_text()
+    for target in needs:
+        (inputs,) = re.findall(rf"^build bin/lib{target}\.so: ([^|\n]*)", rules, re.MULTILINE)
+        owners = set(re.findall(r"/(ggml-cpu-[a-z0-9]+)\.dir/", inputs))
+        assert {target, "ggml-cpu-x64"} <= owners
+        assert all(needs[owner] <= needs[target] for owner in owners)
+
+
 @pytest.mark.parametrize("order", [("rpc", "tools"), ("tools", "rpc")])
 def test_wheels_install_in_either_order_and_one_can_be_removed(tmp_path, wheelhouse, tiny, order):
     template = install(tmp_path / "template", wheelhouse, f"llamawheel[{order[0]}]")
@@ -118,7 +130,7 @@ def test_wheels_install_in_either_order_and_one_can_be_removed(tmp_path, wheelho
         assert report["backends"]["rpc"]["status"] == "ok"
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
+@pytest.mark.parametrize("version", ["3.11", "3.13", "3.14"])
 def test_the_same_wheel_runs_on_other_pythons(tmp_path, wheelhouse, smol, version):
     managed = [
         *map(str, sorted(layout.ROOT.home().glob(f".pyenv/versions/{version}.*/bin/python"))),

@@ -41,6 +41,14 @@ class StandIns:
             subprocess.run([*command, file, *flags, "-o", output], check=True)
         return output
 
+    def program(self, output, file, *flags):
+        """Linked to the core's base library."""
+        base = self._linked[1]
+        command = [self._compilers.cxx_compiler, f"-specs={self._compilers.link_specs}", "-std=c++17", "-O1", *flags]
+        linking = ["-pthread", base, *(f"-Wl,-rpath,{each}" for each in (base.parent, self._compilers.prefix / "lib"))]
+        subprocess.run([*command, file, *linking, "-o", output], check=True)
+        return output
+
     def toolchain_library(self, name):
         return self._compilers.prefix / "lib" / name
 

@@ -1,0 +1,25 @@
+// Our kernels for x86 CPUs with AVX2 or AVX-512, as cpu-kernels.patch calls them from ggml's CPU backend.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ggml_compute_params;
+struct ggml_tensor;
+
+// Whether products with this matrix are computed here. It must then keep the layout that it has in the file.
+bool lw_kernels_take_weights(const struct ggml_tensor *weights);
+
+// The bytes of work memory that `node` needs, or 0 if it is left to upstream.
+size_t lw_kernels_work_size(const struct ggml_tensor *node, int threads);
+
+// Every thread calls this. False means that the node is left to upstream.
+bool lw_kernels_compute(const struct ggml_compute_params *params, struct ggml_tensor *node);
+
+#ifdef __cplusplus
+}
+#endif

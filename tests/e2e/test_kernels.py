@@ -1,0 +1,48 @@
+"""Our CPU kernels: alone against exact sums, and inside a real model against upstream's."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from llamawheel_build import host, layout
+from support.machine import LETTERS
+
+SOURCES = Path(__file__).parent / "kernels"
+AVX2, AVX512 = ["avx2", "fma", "f16c"], ["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"]
+
+
+def require(features):
+    if missing := set(features) - host.detect().features:
+        pytest.skip(f"this CPU has no {', '.join(sorted(missing))}")
+
+
+@pytest.mark.parametrize(
+    ("features", "vnni"),
+    [(AVX2, None), (AVX2, "avx_vnni"), (AVX512, None), (AVX512, "avx512_vnni")],
+    ids=["avx2", "avx2-vnni", "avx512", "avx512-vnni"],
+)
+def test_seeded_shapes_match_sums_in_double_precision(tmp_path, stand_ins, features, vnni):
+    require(features)
+    flags = [f"-m{each}" for each in features]
+    if vnni in host.detect().features:
+        flags.append(f"-m{vnni.replace('_', '')}")
+    elif vnni:
+        flags += ["-include", SOURCES / "emulated_vnni.h"]
+    folders = [layout.NATIVE / "kernels", *(stand_ins.headers / each for each in ("include", "src", "src/ggml-cpu"))]
+    program = stand_ins.program(tmp_path / "compare", SOURCES / "compare.cpp", *flags, *(f"-I{f}" for f in folders))
+
+    cases = [line.split() for line in subprocess.check_output([program], text=True).splitlines()]
+    assert {name for name, _, _ in cases} == {"q4_0", "q5_0", "q8_0", "q4_K", "q5_K", "q6_K", "attention"}
+    assert [case for case in cases if not float(case[2]) < 1e-8] == []
+
+
+def test_a_model_gets_upstreams_scores_within_rounding(machine, smol):
+    require(AVX2)
+    code = f"""
+        model = llamawheel.Model(sys.argv[1])
+        answer(model.logits("A") + model.logits({LETTERS * 6!r}))
+    """
+    ours, upstream = machine.script(code, smol), machine.script(code, smol, GGML_CPU_LW_KERNELS="0")
+    error = sum((a - b) ** 2 for a, b in zip(ours, upstream, strict=True)) / sum(b * b for b in upstream)
+    assert 0 < error < 2e-3
