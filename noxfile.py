@@ -97,7 +97,7 @@ def test(session: nox.Session, recipe: str) -> None:
 
 
 @nox.session
-@nox.parametrize("recipe", BACKENDS, ids=BACKENDS)
+@nox.parametrize("recipe", ["cpu", *BACKENDS], ids=["cpu", *BACKENDS])
 def conformance(session: nox.Session, recipe: str) -> None:
     """Upstream's op tests on the backend's device. Fails if there is none."""
     try_wheel(session, recipe, "conformance")
@@ -140,6 +140,16 @@ def nvidia_card(session: nox.Session) -> None:
 
 
 @nox.session
+def hip_without_card(session: nox.Session) -> None:
+    """Builds the HIP wheel for one architecture with this machine's ROCm, and tests its fallback."""
+    prepare(session, "test")
+    folder = WHEELHOUSE / "rdna2"
+    built(session, "cpu", out=folder)
+    builder(session, "build", "hip", "-o", "arch=gfx1030", "--out", str(WHEELHOUSE))
+    session.run("pytest", "tests/backends/test_hip_wheel.py", env={"LLAMAWHEEL_TEST_HIP_WHEELHOUSE": str(folder)})
+
+
+@nox.session
 def aarch64(session: nox.Session) -> None:
     """Cross-builds the core, and generates text with it under qemu-user."""
     prepare(session, "test")
@@ -163,8 +173,8 @@ def release_tests(session: nox.Session) -> None:
 
 @nox.session
 def benchmarks(session: nox.Session) -> None:
-    """Speed beside upstream's build and a peer, and the overheads. Leave the machine idle meanwhile."""
+    """Everything beside upstream's builds and the peers, and the README's chart. Arguments go to compare.py."""
     prepare(session, "demo")
     builder(session, "build", "cpu", "rpc", "tools", "--out", str(WHEELHOUSE))
-    for script in ("speed", "overheads"):
-        session.run("python", f"benchmarks/{script}.py", str(WHEELHOUSE), *session.posargs)
+    session.run("python", "benchmarks/compare.py", str(WHEELHOUSE), *(session.posargs or ["--chart", "docs/speed.svg"]))
+    session.run("python", "benchmarks/overheads.py", str(WHEELHOUSE))

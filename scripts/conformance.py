@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bootstrap import ROOT, run
-from environments import extra_of, install, stand_in_variables
+from environments import extra_of, for_trial
 
 # Each is an op, and after a colon the type of its first operand, or KEY=VALUE.
 OPS = (
@@ -68,7 +67,7 @@ def try_op(python: Path, backend: str, entry: str, env: Mapping[str, str]) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("core", type=Path, help="the core wheel")
-    parser.add_argument("wheel", type=Path, help="the backend wheel")
+    parser.add_argument("wheel", type=Path, help="the backend wheel; the core again for its CPU kernels")
     parser.add_argument("--stand-in", action="store_true", help="for SYCL: run on the OpenCL CPU device")
     parser.add_argument("--ops", help="OP, OP:TYPE or OP:KEY=VALUE, with commas; default: those of a Llama model")
     parser.add_argument("--programs", type=Path, metavar="WHEEL", help="tests/backends/op-tests.toml, built already")
@@ -87,14 +86,9 @@ def main() -> None:
         recipe, prefix = ROOT / "tests" / "backends" / "op-tests.toml", Path(folder, "venv")
         build: list[str | Path] = [sys.executable, "-m", "llamawheel_build", "build", recipe, "--out", folder]
         programs = args.programs.resolve() if args.programs else run(build, capture=True)
-        extra = ["intel-opencl-rt==2025.3.*"] if args.stand_in else []
-        python = install(prefix, args.core.resolve(), args.wheel.resolve(), programs, *extra, offline=args.offline)
-        env = {
-            **os.environ,
-            "PYTHONPATH": "",
-            "GGML_NO_BACKTRACE": "1",
-            **(stand_in_variables(prefix) if args.stand_in else {}),
-        }
+        wheels = dict.fromkeys([args.core.resolve(), args.wheel.resolve(), programs])
+        python, env = for_trial(prefix, *wheels, stand_in=args.stand_in, offline=args.offline)
+        env["GGML_NO_BACKTRACE"] = "1"
         print(f"{'':<24}", *(f"{each:>11}" for each in OUTCOMES.values()))
         with ThreadPoolExecutor(args.jobs) as pool:
             tried = pool.map(lambda entry: try_op(python, backend, entry, env), entries)

@@ -139,7 +139,7 @@ def test_a_made_up_recipe_is_everywhere_with_no_other_edit(tmp_path):
     backends = {*RECIPES, "made-up"} - {"cpu", "tools"}
     expected = {f"{task}({name})" for task in ("build", "test", "conformance") for name in backends}
     sessions = {each["session"] for each in printed("nox", "--list", "--sessions", "build", "test", "conformance")}
-    assert sessions == expected | {"build(cpu)", "build(tools)"}
+    assert sessions == expected | {"build(cpu)", "conformance(cpu)", "build(tools)"}
 
 
 @pytest.mark.parametrize("platform", platforms.PLATFORMS.values(), ids=platforms.PLATFORMS)
