@@ -1,76 +1,151 @@
-"""Tokens a second on the CPU, beside upstream's own build and xllamacpp, with SmolLM2-135M in Q4_0."""
+"""Prompts, generation, start-up and memory on the CPU, beside upstream's native build and two peers."""
 
-import argparse
+import contextlib
 import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import smollm
-import upstream_build
-from rounds import Command, environment, interleave, output, ratio
+import numpy as np
 
-PEER = "xllamacpp==2026.10.*"
-PROMPT, GENERATED, REPEATS = 256, 64, 3
+from results import Figure
+from rounds import Command, interleave, output, usage
 
-# Its own server's timings, which leave out all that is not llama.cpp.
-_PEER_RUN = """
-import json, os, statistics, sys, xllamacpp
-path, (threads, prompt, generated, repeats) = sys.argv[1], map(int, sys.argv[2:])
-params = xllamacpp.CommonParams()
-params.model.path, params.n_ctx, params.n_parallel = path, 512, 1
-params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
-server = xllamacpp.Server(params)
-def speed(key, tokens, count):
-    request = dict(prompt=list(range(1000, 1000 + tokens)), max_tokens=count, temperature=0, ignore_eos=True)
-    runs = [server.handle_completions(request | dict(cache_prompt=False))["timings"][key] for _ in range(repeats + 1)]
-    return statistics.mean(runs[1:])
-speeds = [speed("prompt_per_second", prompt, 1), speed("predicted_per_second", 1, generated)]
-print("\\n" + json.dumps(speeds), flush=True)
-os._exit(0)
-"""
+PEERS = {"xllamacpp": "xllamacpp==2026.10.*", "cyllama": "cyllama==0.7.*"}
+PROMPT, CONTEXT = 256, 512
+_CONTENDER = Path(__file__).with_name("contender.py")
+
+Ask = Callable[[str, int], float]
 
 
-def bench(program: Command, model: Path, threads: int) -> list[float]:
-    sizes = ["-p", str(PROMPT), "-n", str(GENERATED), "-r", str(REPEATS)]
-    return [
-        row["avg_ts"] for row in json.loads(output([*program, "-m", model, "-t", str(threads), *sizes, "-o", "json"]))
-    ]
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    pythons: dict[str, Path]  # of our package and the peers, each in an environment of its own
+    upstream: Path  # the folder of its programs
+    threads: int
+    rounds: int
+
+    @property
+    def ours(self) -> list[str | Path]:
+        return [self.pythons["llamawheel"], "-m", "llamawheel"]
 
 
-def peer(python: Path, model: Path, threads: int) -> list[float]:
-    printed = output([python, "-c", _PEER_RUN, model, *map(str, (threads, PROMPT, GENERATED, REPEATS))])
-    return list(json.loads(printed.splitlines()[-1]))
+@contextlib.contextmanager
+def running(field: Field, name: str, model: Path, context: int = CONTEXT) -> Iterator[Ask]:
+    command: Command = [field.pythons[name], "-I", _CONTENDER, name, model, str(field.threads), str(context)]
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True, errors="replace") as child,
+    ):
+
+        def ask(what: str, count: int) -> float:
+            assert child.stdin
+            assert child.stdout
+            print(what, count, file=child.stdin, flush=True)
+            if answer := next((line for line in child.stdout if line.startswith("speed ")), None):
+                return float(answer.split()[1])
+            log.seek(0)
+            sys.exit(f"error: {name} failed:\n{log.read()[-2000:]}")
+
+        yield ask
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("wheelhouse", type=Path, help="with the cpu and tools wheels")
-    parser.add_argument("--rounds", type=int, default=11)
-    args = parser.parse_args()
-    model, theirs = smollm.model("Q4_0"), upstream_build.llama_bench()
+def bench(program: Command, model: Path, threads: int, prompt: int, generated: int) -> tuple[float, ...]:
+    sizes = ["-p", str(prompt), "-n", str(generated), "-r", "1", "-t", str(threads)]
+    return tuple(row["avg_ts"] for row in json.loads(output([*program, "-m", model, *sizes, "-o", "json"])))
 
-    with tempfile.TemporaryDirectory() as folder:
-        ours = environment(Path(folder, "ours"), "--no-index", "--find-links", args.wheelhouse, "llamawheel[tools]")
-        other = environment(Path(folder, "peer"), PEER)
-        report = json.loads(output([ours, "-m", "llamawheel", "doctor", "--json"]))
-        device, threads = report["selected"], report["host"]["threads"]
-        contenders = {
-            "llamawheel": lambda: bench([ours, "-m", "llamawheel", "bench"], model, threads),
-            "upstream": lambda: bench([theirs], model, threads),
-            "xllamacpp": lambda: peer(other, model, threads),
+
+def speed(field: Field, model: Path, label: str, prompt: int, generated: int) -> Iterator[Figure]:
+    def both(ask: Ask) -> tuple[float, ...]:
+        return ask("prompt", prompt), ask("generate", generated)
+
+    with contextlib.ExitStack() as stack:
+        asks = {name: stack.enter_context(running(field, name, model)) for name in PEERS}
+        for ask in asks.values():
+            ask("prompt", prompt)  # llama-bench warms itself up in the same way
+        contenders: dict[str, Callable[[], tuple[float, ...]]] = {
+            name: partial(both, ask) for name, ask in asks.items()
         }
-        results = interleave(contenders, args.rounds)
+        for name, program in (("bench", [*field.ours, "bench"]), ("upstream", [field.upstream / "llama-bench"])):
+            contenders[name] = partial(bench, program, model, field.threads, prompt, generated)
+        rows = interleave(contenders | {"memory": partial(bandwidth, field.threads)}, field.rounds, warm_up=False)
+    limits = [each[0] for each in rows.pop("memory")]
 
-    vnni = "with" if "avx512_vnni" in device["capabilities"] else "without"
-    print(f"{device['description']} {vnni} AVX-512 VNNI, {device['variant']} kernels, {threads} threads")
-    for column, title in enumerate((f"prompt of {PROMPT}", f"generating {GENERATED}")):
-        speeds = {name: [row[column] for row in rows] for name, rows in results.items()}
-        print(f"\n{title}")
-        for name, values in speeds.items():
-            versus = "" if name == "llamawheel" else f"   llamawheel is {ratio(speeds['llamawheel'], values)}"
-            print(f"  {name:<12}{statistics.median(values):7.0f} tokens/s{versus}")
+    for column, measure in enumerate(("Prompt", "Generation")):
+        speeds = {name: [each[column] for each in values] for name, values in rows.items()}
+        peer = max(PEERS, key=lambda name: statistics.median(speeds[name]))
+        yield Figure(measure, label, "tokens/s", speeds["bench"], peer, speeds[peer])
+        yield Figure(measure, label, "tokens/s", speeds["bench"], "upstream", speeds["upstream"])
+    read = [each * model.stat().st_size / 1e9 for each in speeds["bench"]]
+    yield Figure("Weights read while generating", label, "GB/s", read, "memory", limits)
 
 
-if __name__ == "__main__":
-    main()
+def through_model(field: Field, model: Path, label: str, generated: int) -> Iterator[Figure]:
+    """The difference is a few percent at most, so this takes four times the rounds."""
+    with running(field, "llamawheel", model) as ask:
+        contenders = {
+            "Model": partial(ask, "generate", generated),
+            "bench": lambda: bench([*field.ours, "bench"], model, field.threads, 0, generated)[0],
+        }
+        speeds = interleave(contenders, 4 * field.rounds)
+    yield Figure("Generation through Model", label, "tokens/s", speeds["Model"], "bench", speeds["bench"])
+
+
+def bandwidth(threads: int) -> tuple[float, ...]:
+    """In GB/s, the best of three passes of all threads over 512 MiB. Nothing is computed but the largest byte."""
+    parts = np.array_split(np.ones(1 << 29, np.uint8), threads)
+    with ThreadPoolExecutor(threads) as pool:
+
+        def once() -> float:
+            started = time.perf_counter()
+            list(pool.map(np.max, parts))
+            return (1 << 29) / 1e9 / (time.perf_counter() - started)
+
+        return (max(once() for _ in range(3)),)
+
+
+def start(field: Field, model: Path, label: str) -> Iterator[Figure]:
+    """From the start of a process to the token that follows a prompt of eight."""
+
+    def first_token(name: str) -> float:
+        started = time.perf_counter()
+        with running(field, name, model) as ask:
+            ask("prompt", 8)
+            return time.perf_counter() - started
+
+    times = interleave({name: partial(first_token, name) for name in field.pythons}, field.rounds)
+    peer = min(PEERS, key=lambda name: statistics.median(times[name]))
+    yield Figure("Start to first token", label, "s", times["llamawheel"], peer, times[peer])
+
+
+def memory(field: Field, model: Path, label: str) -> Iterator[Figure]:
+    prompt, context, threads = "1, 2, 3,", str(CONTEXT), str(field.threads)
+    ours = [*field.ours, "run", model, prompt, "--context-size", context, "--threads", threads]
+    theirs: Command = [field.upstream / "llama-completion", "-m", model, "-p", prompt, "-c", context, "-t", threads]
+    peaks = [usage([*each, "-n", "8"], os.environ).peak_bytes / 1e6 for each in (ours, [*theirs, "-no-cnv"])]
+    yield Figure("Peak memory", label, "MB", peaks[:1], "upstream", peaks[1:])
+
+
+def long_prompt(field: Field, model: Path, label: str) -> Iterator[Figure]:
+    """Each in a context that just holds it."""
+
+    def cost(count: int) -> tuple[float, float]:
+        command: Command = [field.pythons["llamawheel"], "-I", _CONTENDER, "llamawheel", model, str(field.threads)]
+        used = usage([*command, str(count + 2)], os.environ, f"prompt {count}\n" * 2)
+        return count / float(used.output.split()[-1]), used.peak_bytes / 1e6
+
+    costs = interleave(
+        {"short": partial(cost, PROMPT), "long": partial(cost, 10 * PROMPT)}, field.rounds, warm_up=False
+    )
+    for column, (measure, unit) in enumerate((("Time", "s"), ("Memory", "MB"))):
+        long, short = ([each[column] for each in costs[name]] for name in ("long", "short"))
+        yield Figure(f"{measure} for ten times the prompt", label, unit, long, f"{PROMPT} tokens", short)

@@ -1,15 +1,12 @@
-"""What discovery adds to a program's start, and what a rebuild costs when nothing has changed."""
+"""What discovery adds to a program's start."""
 
 import argparse
-import os
 import statistics
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from llamawheel_build import process
-from rounds import environment, interleave, output, ratio, seconds
+from rounds import environment, interleave, ratio, seconds
 from support.machine import Machine
 from support.stand_ins import StandIns
 
@@ -43,13 +40,6 @@ def discovery(wheelhouse: Path, folder: Path, rounds: int) -> None:
         print(f"  {title:<28} first {first[name]:.2f} s, then {ratio(times[name], times['baseline'])}")
 
 
-def rebuild(folder: Path) -> None:
-    command = [sys.executable, "-m", "llamawheel_build", "build", "cpu", "--out", str(folder)]
-    env = os.environ | process.python_path()
-    output(command, env)
-    print(f"a rebuild of the full core takes {statistics.median(seconds(command, env) for _ in range(3)):.1f} s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheelhouse", type=Path, help="with the cpu and rpc wheels")
@@ -57,7 +47,6 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         discovery(args.wheelhouse, Path(folder), args.rounds)
-        rebuild(Path(folder, "wheelhouse"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Upstream's own build of the pinned source: its CMake and its defaults, tuned for this machine, with our compiler."""
+"""Upstream's own builds of the pinned source: its CMake and its defaults, with our compiler."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,29 +9,49 @@ import ninja
 
 from llamawheel_build import host, layout, pipeline, source, toolchain, upstream
 from llamawheel_build.progress import LineReporter
+from rounds import Command, usage
 
 # These would download, or need a library that plays no part in speed.
 _LEFT_OUT = ("LLAMA_CONNECT", "LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "GGML_CCACHE")
+_PROGRAMS = ("llama-bench", "llama-completion")
 
 
-def llama_bench() -> Path:
-    machine, reporter = host.detect(), LineReporter(sys.stderr)
-    lock = upstream.read_lock(layout.SOURCE_LOCK)
+def native_programs() -> Path:
+    """The folder of a build that is tuned for this machine. It is kept in the builder's cache."""
+    machine = host.detect()
+    sources, compilers = _source_and_compilers(machine)
+    folder = machine.cache / "benchmarks" / f"upstream-{sources.name[:12]}-{compilers.key}"
+    if not all((folder / "bin" / each).exists() for each in _PROGRAMS):
+        print("building upstream's programs", file=sys.stderr)
+        _build(folder, [], list(_PROGRAMS))
+    return folder / "bin"
+
+
+def all_variants(folder: Path) -> float:
+    """The CPU seconds for the libraries that our core holds too."""
+    return _build(folder, ["-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON", "-DGGML_NATIVE=OFF"], ["llama"])
+
+
+def tree() -> Path:
+    return _source_and_compilers(host.detect())[0]
+
+
+def _source_and_compilers(machine: host.Host) -> tuple[Path, toolchain.Toolchain]:
+    reporter = LineReporter(sys.stderr)
     compilers = toolchain.prepare(pipeline.resolve(pipeline.Request(recipe="cpu"), machine), machine, reporter)
-    tree = source.fetch_pinned(lock, machine, reporter).folder
-    folder = machine.cache / "benchmarks" / f"upstream-{lock.tree[:12]}-{compilers.key}"
-    program = folder / "bin" / "llama-bench"
-    if not program.exists():
-        reporter.note("building upstream's llama-bench")
-        env = {"PATH": os.pathsep.join([ninja.BIN_DIR, os.defpath])}
-        defines = [f"-DCMAKE_C_COMPILER={compilers.c_compiler}", f"-DCMAKE_CXX_COMPILER={compilers.cxx_compiler}"]
-        defines += [f"-D{name}=OFF" for name in _LEFT_OUT]
-        # The managed linker does not look beside the compiler for its OpenMP runtime.
-        defines.append(f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,{compilers.cxx_compiler.parent.parent / 'lib'}")
-        steps: list[list[str | Path]] = [
-            ["-S", tree, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *defines],
-            ["--build", folder, "--target", "llama-bench", "--parallel", str(machine.jobs(2048))],
-        ]
-        for step in steps:
-            subprocess.run([Path(cmake.CMAKE_BIN_DIR, "cmake"), *step], env=env, stdout=subprocess.DEVNULL, check=True)
-    return program
+    return source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), machine, reporter).folder, compilers
+
+
+def _build(folder: Path, defines: list[str], targets: list[str]) -> float:
+    machine = host.detect()
+    sources, compilers = _source_and_compilers(machine)
+    defines = [*defines, f"-DCMAKE_C_COMPILER={compilers.c_compiler}", f"-DCMAKE_CXX_COMPILER={compilers.cxx_compiler}"]
+    defines += [f"-D{name}=OFF" for name in _LEFT_OUT]
+    # The managed linker does not look beside the compiler for its OpenMP runtime.
+    defines.append(f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,{compilers.cxx_compiler.parent.parent / 'lib'}")
+    steps: list[Command] = [
+        ["-S", sources, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *defines],
+        ["--build", folder, "--target", *targets, "--parallel", str(machine.jobs(2048))],
+    ]
+    env = {"PATH": os.pathsep.join([ninja.BIN_DIR, os.defpath])}
+    return sum(usage([Path(cmake.CMAKE_BIN_DIR, "cmake"), *step], env).cpu_seconds for step in steps)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Weights = Iterable[tuple[str, NDArray[np.float32]]]
+Encoded = Iterable[tuple[str, NDArray[Any], gguf.GGMLQuantizationType]]  # under llama.cpp's names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +27,28 @@ class Tokenizer:
 
 def write(path: Path, config: Mapping[str, Any], tokenizer: Tokenizer, weights: Weights, kind: str) -> None:
     """`config` and the weights' names are those of Hugging Face's transformers. `kind` is F32, F16, Q8_0 or Q4_0."""
+    write_encoded(path, config, tokenizer, _encoded(config, weights, kind), kind)
+
+
+def write_encoded(path: Path, config: Mapping[str, Any], tokenizer: Tokenizer, tensors: Encoded, kind: str) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     writer = gguf.GGUFWriter(partial, "llama")
     writer.add_name(path.stem)
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind}"])
     _describe(writer, config, tokenizer)
+    for name, data, encoding in tensors:
+        writer.add_tensor(name, data, raw_dtype=encoding)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
+
+def _encoded(config: Mapping[str, Any], weights: Weights, kind: str) -> Encoded:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, values in weights:
@@ -44,15 +61,7 @@ def write(path: Path, config: Mapping[str, Any], tokenizer: Tokenizer, weights: 
         target = names.get_name(name, try_suffixes=[".weight"])
         if target is None:
             raise ValueError(f"a Llama model has no tensor {name}")
-        writer.add_tensor(target, gguf.quants.quantize(values, encoding), raw_dtype=encoding)
-    try:
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield target, gguf.quants.quantize(values, encoding), encoding
 
 
 def _describe(writer: gguf.GGUFWriter, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:

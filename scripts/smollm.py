@@ -8,6 +8,7 @@ import shutil
 import sys
 import urllib.request
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,19 +29,24 @@ def model(kind: str = "Q8_0") -> Path:
     folder = host.detect().cache / "models"
     path = folder / f"smollm2-135m-{kind.lower()}.gguf"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        *texts, weights = (_fetch(name, folder) for name in _FILES)
-        config, tokenizer, settings = (json.loads(each.read_bytes()) for each in texts)
-        vocabulary = tokenizer["model"]["vocab"]
-        described = llama_file.Tokenizer(
-            splitter="smollm",
-            tokens=sorted(vocabulary, key=vocabulary.get),
-            merges=tokenizer["model"]["merges"],
-            control=frozenset(each["id"] for each in tokenizer["added_tokens"] if each["special"]),
-            chat_template=settings["chat_template"],
-        )
-        llama_file.write(path, config, described, _bfloat16_tensors(weights), kind)
+        config, tokenizer = description(folder)
+        llama_file.write(path, config, tokenizer, _bfloat16_tensors(_fetch("model.safetensors", folder)), kind)
     return path
+
+
+def description(folder: Path) -> tuple[dict[str, Any], llama_file.Tokenizer]:
+    """Its configuration and its tokenizer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = ("config.json", "tokenizer.json", "tokenizer_config.json")
+    config, tokenizer, settings = (json.loads(_fetch(name, folder).read_bytes()) for name in names)
+    vocabulary = tokenizer["model"]["vocab"]
+    return config, llama_file.Tokenizer(
+        splitter="smollm",
+        tokens=sorted(vocabulary, key=vocabulary.get),
+        merges=tokenizer["model"]["merges"],
+        control=frozenset(each["id"] for each in tokenizer["added_tokens"] if each["special"]),
+        chat_template=settings["chat_template"],
+    )
 
 
 def _fetch(name: str, folder: Path) -> Path:

@@ -1,5 +1,7 @@
 """The one build path, from a recipe's name to a verified wheel. The CLI and the PEP 517 hooks both end here."""
 
+import hashlib
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -83,26 +85,44 @@ def build(
             raw = compiling.build_wheel(plan, compilers, host, work, scratch / "raw", jobs, reporter)
 
         with reporter.step(f"verifying {plan.distribution}"):
-            libraries = work / "build" / "bin"
-            env = compiling.environment(plan, compilers, host, work, jobs)
-            try:
-                wheel = audit.retag(raw, plan, compilers.policy, scratch / "audited", env, host.platform)
-            except VerificationError:
-                verify.verify(raw, host, core_libraries=libraries)  # names the file, where auditwheel does not
-                raise
-            verified = verify.verify(
-                wheel,
-                host,
-                core_libraries=None if plan.kind == "core" else libraries,
-                vendor_libraries=compilers.folders_for(plan.runtime),
-            )
-        for warning in verified.warnings:
+            wheel, warnings = _verified(raw, plan, compilers, host, work, jobs)
+        for warning in warnings:
             reporter.warn(warning)
 
         if flat:
             cache.write_atomically(out / wheel.name, wheel)
             return out / wheel.name
         return wheelhouse.publish(wheel, plan, out, host.cache / "wheelhouse", reporter)
+
+
+def _verified(
+    raw: Path, plan: Plan, compilers: toolchain.Toolchain, host: Host, work: Path, jobs: int
+) -> tuple[Path, tuple[str, ...]]:
+    """The audited wheel, and warnings. The same bytes that this builder last passed without any are not tried again."""
+    digest = hashlib.sha256(f"{raw.name} {compilers.policy}".encode())
+    for path in (raw, *sorted(layout.PACKAGE.glob("*.py"))):
+        digest.update(path.read_bytes())
+    passed = work / "verified" / digest.hexdigest()
+    if earlier := next(passed.glob("*.whl"), None):
+        return earlier, ()
+
+    libraries = work / "build" / "bin"
+    env = compiling.environment(plan, compilers, host, work, jobs)
+    try:
+        wheel = audit.retag(raw, plan, compilers.policy, raw.parent.with_name("audited"), env, host.platform)
+    except VerificationError:
+        verify.verify(raw, host, core_libraries=libraries)  # names the file, where auditwheel does not
+        raise
+    warnings = verify.verify(
+        wheel,
+        host,
+        core_libraries=None if plan.kind == "core" else libraries,
+        vendor_libraries=compilers.folders_for(plan.runtime),
+    ).warnings
+    shutil.rmtree(passed.parent, ignore_errors=True)
+    if not warnings:
+        cache.write_atomically(passed / wheel.name, wheel)
+    return wheel, warnings
 
 
 def work_folder(plan: Plan, compilers: toolchain.Toolchain, host: Host) -> Path:

@@ -1,0 +1,90 @@
+"""Measures llamawheel beside upstream's builds and its peers, in one interleaved run on an idle machine."""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import building
+import chart
+import inference
+import models
+import upstream_build
+from results import Figure
+from rounds import environment, output
+
+PARTS = ("speed", "model", "start", "memory", "growth", "build")
+_TOKENS = {"135M": (256, 64), "1B": (128, 16)}  # in the prompt, and generated
+
+
+def field_in(folder: Path, args: argparse.Namespace) -> tuple[inference.Field, str]:
+    """All packages run on the same Python. Also describes the machine."""
+    ours = ("--no-index", "--find-links", args.wheelhouse, "llamawheel[tools]")
+    pythons = {"llamawheel": environment(folder / "llamawheel", *ours, base=args.python)}
+    pythons |= {name: environment(folder / name, each, base=args.python) for name, each in inference.PEERS.items()}
+    report = json.loads(output([pythons["llamawheel"], "-m", "llamawheel", "doctor", "--json"]))
+    device, threads = report["selected"], report["host"]["threads"]
+    vnni = "with" if "avx512_vnni" in device["capabilities"] else "without"
+    field = inference.Field(
+        pythons=pythons, upstream=upstream_build.native_programs(), threads=threads, rounds=args.rounds
+    )
+    return field, f"{device['description']} {vnni} AVX-512 VNNI, {threads} threads"
+
+
+def on_models(field: inference.Field, args: argparse.Namespace) -> Iterator[Figure]:
+    for size, kind in ((size, kind) for size in args.sizes for kind in args.kinds):
+        model, label = models.model(size, kind, [*field.ours, "quantize"]), f"{size} {kind}"
+        if "speed" in args.parts:
+            yield from inference.speed(field, model, label, *_TOKENS[size])
+        if "model" in args.parts:
+            yield from inference.through_model(field, model, label, _TOKENS[size][1])
+        if "start" in args.parts:
+            yield from inference.start(field, model, label)
+        if "memory" in args.parts:
+            yield from inference.memory(field, model, label)
+        if "growth" in args.parts and (size, kind) == (args.sizes[0], args.kinds[0]):
+            yield from inference.long_prompt(field, model, label)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheelhouse", type=Path, help="with the cpu and tools wheels")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--sizes", nargs="+", choices=models.SIZES, default=models.SIZES)
+    parser.add_argument("--kinds", nargs="+", choices=models.KINDS, default=models.KINDS)
+    parser.add_argument("--rounds", type=int, default=5, choices=range(2, 100), metavar="N")
+    usable = sys.executable if sys.version_info >= (3, 12) else shutil.which("python3.12")
+    parser.add_argument("--python", default=usable, required=not usable, help="3.12 or later, which cyllama needs")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="needs the parts speed and start")
+    args = parser.parse_args()
+    if args.chart and not {"speed", "start"} <= set(args.parts):
+        parser.error("--chart needs the parts speed and start")
+
+    figures = []
+
+    def show(measured: Iterator[Figure]) -> None:
+        for each in measured:
+            figures.append(each)
+            print(each, flush=True)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for wheel in args.wheelhouse.glob("llamawheel-*.whl"):
+            print(f"{wheel.name} is {wheel.stat().st_size / 1e6:.2f} MB")
+        if set(args.parts) != {"build"}:
+            field, machine = field_in(folder, args)
+            print(machine, flush=True)
+            show(on_models(field, args))
+            if args.chart:
+                args.chart.write_text(chart.draw(figures, machine), "utf-8")
+        if "growth" in args.parts:
+            show(building.index(folder, args.rounds))
+        if "build" in args.parts:
+            show(building.core(folder))
+
+
+if __name__ == "__main__":
+    main()
