@@ -143,7 +143,9 @@ def _cmake(plan: Plan, toolchain: Toolchain) -> str:
         specs = f"-specs={toolchain.link_specs}"
         lines.append(f"add_link_options({_options([specs])})")
         # For CMake's own test programs: the compiler's default specs break in a folder with a space.
-        lines.append(f"set(CMAKE_EXE_LINKER_FLAGS_INIT {quote(shlex.quote(specs))})")
+        # Only the path is quoted, since CMake's cache drops quotes that enclose a whole value.
+        flag = f"-specs={shlex.quote(str(toolchain.link_specs))}"
+        lines.append(f"set(CMAKE_EXE_LINKER_FLAGS_INIT {quote(flag)})")
 
     lines.append("function(llamawheel_apply_plan target)")
     definitions = [f"-D{name}={value}" for name, value in plan.compile_definitions.items()]

@@ -125,6 +125,12 @@ def test_other_folders_with_spaces_and_accents_give_the_same_bytes(builder, plai
     assert "installing the gcc toolchain" in built.errors
     assert built.wheel.read_bytes() == plain.wheel.read_bytes()
 
+    # Programs are linked with a flag that holds the cache's path, and which CMake reads back from its own cache.
+    text = 'kind = "tools"\nbuild.programs = ["greet-app:greet"]\nbuild.libraries = ["greeting"]\n'
+    recipe = elsewhere.recipe(f"{text}build.cmake_defines.LLAMA_BUILD_TOOLS = true", "greeter.toml")
+    elsewhere.build(recipe)
+    assert "no work to do" in (elsewhere.build(recipe).work / "build.log").read_text()
+
 
 def test_a_tools_wheel_holds_a_program_that_runs_beside_the_core(builder, tmp_path):
     recipe = """
