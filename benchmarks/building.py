@@ -67,11 +67,11 @@ def core(folder: Path) -> Iterator[Figure]:
     shutil.copytree(first.cache / "ccache", third.cache / "ccache")
     warm, cached = third.build()
     yield rebuild("warm ccache", warm)
-    for checkout, name in zip((first, second), _CHANGED, strict=True):
-        yield rebuild(Path(name).name, checkout.build_with_change(name))
     if not wheel == other == cached:
         sys.exit(f"error: the builds under {folder} differ")
     print("two cold builds and a cached one, each in its own folder, gave the same bytes")
+    for checkout, name in zip((first, second), _CHANGED, strict=True):
+        yield rebuild(Path(name).name, checkout.build_with_change(name))
 
 
 def index(folder: Path, rounds: int) -> Iterator[Figure]:
