@@ -92,7 +92,7 @@ def speed(field: Field, model: Path, label: str, prompt: int, generated: int) ->
 def through_model(field: Field, model: Path, label: str, generated: int) -> Iterator[Figure]:
     """The difference is a few percent at most, so this takes four times the rounds."""
     with running(field, "llamawheel", model) as ask:
-        contenders = {
+        contenders: dict[str, Callable[[], float]] = {
             "Model": partial(ask, "generate", generated),
             "bench": lambda: bench([*field.ours, "bench"], model, field.threads, 0, generated)[0],
         }
