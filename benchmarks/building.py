@@ -23,7 +23,7 @@ class Checkout:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.cache = folder, folder / "cache"
-        for part in (layout.PACKAGE, layout.NATIVE, layout.RECIPES, layout.RUNTIME, layout.SOURCE_LOCK.parent):
+        for part in layout.FOLDERS:
             shutil.copytree(part, folder / part.relative_to(layout.ROOT))
         shutil.copy(layout.LICENSE, folder)
         self.cache.mkdir()

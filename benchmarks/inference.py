@@ -37,10 +37,13 @@ class Field:
     def ours(self) -> list[str | Path]:
         return [self.pythons["llamawheel"], "-m", "llamawheel"]
 
+    def contender(self, name: str, model: Path, context: int) -> Command:
+        return [self.pythons[name], "-I", _CONTENDER, name, model, str(self.threads), str(context)]
+
 
 @contextlib.contextmanager
-def running(field: Field, name: str, model: Path, context: int = CONTEXT) -> Iterator[Ask]:
-    command: Command = [field.pythons[name], "-I", _CONTENDER, name, model, str(field.threads), str(context)]
+def running(field: Field, name: str, model: Path) -> Iterator[Ask]:
+    command = field.contender(name, model, CONTEXT)
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
@@ -139,8 +142,7 @@ def long_prompt(field: Field, model: Path, label: str) -> Iterator[Figure]:
     """Each in a context that just holds it."""
 
     def cost(count: int) -> tuple[float, float]:
-        command: Command = [field.pythons["llamawheel"], "-I", _CONTENDER, "llamawheel", model, str(field.threads)]
-        used = usage([*command, str(count + 2)], os.environ, f"prompt {count}\n" * 2)
+        used = usage(field.contender("llamawheel", model, count + 2), os.environ, f"prompt {count}\n" * 2)
         return count / float(used.output.split()[-1]), used.peak_bytes / 1e6
 
     costs = interleave(

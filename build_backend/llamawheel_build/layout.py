@@ -14,6 +14,9 @@ SOURCE_LOCK = ROOT / "vendor" / "llama.cpp" / "source.lock"
 TOOLCHAIN_LOCKS = RECIPES / "locks"
 LICENSE_TEXTS = RECIPES / "licenses"
 
+# With LICENSE, all that a copy of the builder needs.
+FOLDERS = (PACKAGE, NATIVE, RECIPES, RUNTIME, SOURCE_LOCK.parent)
+
 
 def files_under(folder: Path) -> dict[str, Path]:
     """The files of one of our folders by relative name, without caches and editors' leftovers."""

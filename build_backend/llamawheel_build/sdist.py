@@ -29,7 +29,7 @@ def write_sdist(plan: Plan, stub: Path, out: Path) -> Path:
         "pyproject.toml": stub / "pyproject.toml",
         "_backend.py": stub / "_backend.py",
     }
-    for folder in (layout.PACKAGE, layout.NATIVE, layout.RECIPES, layout.RUNTIME, layout.SOURCE_LOCK.parent):
+    for folder in layout.FOLDERS:
         files |= {path.relative_to(layout.ROOT).as_posix(): path for path in layout.files_under(folder).values()}
 
     name = f"{plan.package}-{plan.version}"

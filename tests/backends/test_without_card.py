@@ -2,14 +2,11 @@
 
 import glob
 import os
-import venv
-from pathlib import Path
 
 import pytest
 
 from llamawheel import libraries
-from llamawheel_build import wheelfile
-from support.machine import Machine
+from support.unpacked import machine_with
 
 
 @pytest.fixture
@@ -17,11 +14,7 @@ def machine(tmp_path):
     folder = os.environ.get("LLAMAWHEEL_TEST_GPU_WHEELHOUSE") or pytest.skip("the CUDA and Vulkan wheels are missing")
     if libraries.find("libcuda.so.1", []):
         pytest.skip("a machine without an NVIDIA driver is missing")
-    venv.create(tmp_path / "template", symlinks=True)
-    made = Machine(tmp_path, tmp_path / "template")
-    for name in ("llamawheel", "llamawheel_cuda13", "llamawheel_vulkan"):
-        wheelfile.unpack(next(Path(folder).glob(f"{name}-*.whl")), made.site)
-    return made
+    return machine_with(tmp_path, folder, "llamawheel", "llamawheel_cuda13", "llamawheel_vulkan")
 
 
 def reason_for(machine, backend, status):

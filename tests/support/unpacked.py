@@ -1,0 +1,15 @@
+"""A machine with real wheels, but none of the vendors' wheels that an installer would add."""
+
+import venv
+from pathlib import Path
+
+from llamawheel_build import wheelfile
+from support.machine import Machine
+
+
+def machine_with(folder, wheelhouse, *packages):
+    venv.create(folder / "template", symlinks=True)
+    made = Machine(folder, folder / "template")
+    for name in packages:
+        wheelfile.unpack(next(Path(wheelhouse).glob(f"{name}-*.whl")), made.site)
+    return made
