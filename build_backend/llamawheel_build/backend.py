@@ -17,7 +17,7 @@ from .errors import InputError
 from .outcome import without_traceback
 from .plan import Plan
 from .progress import reporter_for
-from .schema import read_toml
+from .reading import read_toml
 from .sdist import write_sdist
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]

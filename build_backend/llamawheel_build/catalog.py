@@ -8,8 +8,10 @@ from pathlib import Path
 
 from . import wheelfile
 from .errors import VerificationError
+from .naming import package_of
+from .reading import parse_json, read_text
 from .recipe_model import Runtime
-from .schema import Table, load, parse_json, plain, read_text
+from .schema import Table, load, plain
 
 FORMAT = 1
 FILE_NAME = "llamawheel-index.json"
@@ -49,7 +51,7 @@ class Catalog:
 
 def describe(wheel: Path, root: Path) -> Entry:
     described, metadata = wheelfile.read_manifest(wheel), wheelfile.metadata(wheel)
-    if not wheel.name.startswith(f"{described.distribution.replace('-', '_')}-{described.version}-"):
+    if not wheel.name.startswith(f"{package_of(described.distribution)}-{described.version}-"):
         raise VerificationError(f"{wheel.name} holds {described.distribution} {described.version}")
     with wheel.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """What must hold for the files of a wheel. Each check yields its complaints, and names the file."""
 
-import base64
 import csv
 import email
 import functools
@@ -15,7 +14,8 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
-from . import audit, device_images, elf, manifest, variants
+from . import audit, device_images, elf, manifest, variants, wheelfile
+from .naming import package_of
 from .platforms import PLATFORMS
 from .render import ENTRY_POINT_GROUPS
 
@@ -36,7 +36,7 @@ class Unpacked:
 
     @property
     def package(self) -> str:
-        return self.distribution.replace("-", "_")
+        return package_of(self.distribution)
 
     @property
     def dist_info(self) -> str:
@@ -102,8 +102,7 @@ def _record(wheel: Unpacked) -> Iterator[str]:
     except csv.Error:
         recorded = {}
     for name, digest in wheel.digests.items():
-        written = "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
-        if name != f"{wheel.dist_info}/RECORD" and recorded.get(name) != written:
+        if name != f"{wheel.dist_info}/RECORD" and recorded.get(name) != wheelfile.record_hash(digest):
             yield f"{name} does not match RECORD"
 
 

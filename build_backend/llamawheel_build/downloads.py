@@ -1,11 +1,11 @@
 """Fetches one file from the package index that pip or uv is set to use. None of its code is run."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 
 from .errors import SourceError
 from .host import Host
+from .progress import Advance
 
 LIMIT = 1 << 30
 
@@ -15,7 +15,7 @@ def fetch(
     version: str,
     file: Path,
     host: Host,
-    advance: Callable[[int, int], None],
+    advance: Advance,
     *,
     wheel: bool,
     python: str | None = None,

@@ -1,6 +1,7 @@
 """Expected failures. Each kind has an exit status of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -36,6 +37,15 @@ class CompileError(BuilderError):
 
 class VerificationError(BuilderError):
     exit_status = 6
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Puts `place`, such as a file or a key, before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}", hint=error.hint) from None
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 
 from . import wheelfile
 from .manifest import Manifest
+from .naming import CORE_DISTRIBUTION, extra_of
 from .platforms import PLATFORMS
-from .recipe import CORE_DISTRIBUTION
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,7 @@ def _requirements(platform: str, members: Sequence[_Member]) -> Iterator[str]:
         return
     folder = min((each.path.parent for each in cores), key=lambda path: len(path.parts))
     offered = [each.manifest for each in members if each.path.parent == folder]
-    extras = [
-        {"extra": name.removeprefix("llamawheel-")} for name in {each.name for core in cores for each in core.requires}
-    ]
+    extras = [{"extra": extra_of(name)} for name in {each.name for core in cores for each in core.requires}]
 
     def applies(needed: Requirement) -> bool:
         marker, environment = needed.marker, PLATFORMS[platform].environment

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from . import variants
 from .catalog import Entry
+from .naming import extra_of
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --shade: #8881; }
@@ -32,7 +33,7 @@ def render(entries: Sequence[Entry]) -> str:
     for each in sorted(entries, key=lambda each: (each.kind != "core", each.distribution)):
         if not variants.split(each.name)[1]:
             groups[each.distribution].append(each)
-    links = " ".join(f'<a href="#{escape(name)}">{escape(_extra(name))}</a>' for name in groups)
+    links = " ".join(f'<a href="#{escape(name)}">{escape(extra_of(name))}</a>' for name in groups)
     sections = "".join(_section(name, group) for name, group in groups.items())
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -50,18 +51,14 @@ llamawheel install --from {_HERE}</pre>
 """
 
 
-def _extra(distribution: str) -> str:
-    return distribution.removeprefix("llamawheel-")
-
-
 def _section(name: str, entries: list[Entry]) -> str:
     entries = sorted(entries, key=lambda each: (each.platform, each.folder))
     entries.sort(key=lambda each: Version(each.version), reverse=True)
-    command = f"llamawheel install --from {_HERE} {escape(_extra(name))}"
+    command = f"llamawheel install --from {_HERE} {escape(extra_of(name))}"
     if entries[0].kind == "core":
         command = f"pip install --index-url {_HERE}/simple llamawheel"
     rows = "".join(map(_row, entries))
-    return f"""<h2 id="{escape(name)}">{escape(_extra(name))}</h2><p>{escape(entries[0].summary)}</p>
+    return f"""<h2 id="{escape(name)}">{escape(extra_of(name))}</h2><p>{escape(entries[0].summary)}</p>
 <pre>{command}</pre>
 <div class="wide"><table><tr><th>Build</th><th>Version</th><th>Platform</th><th>Size</th><th>Needs</th></tr>
 {rows}</table></div>

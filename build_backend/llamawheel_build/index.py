@@ -11,6 +11,7 @@ from urllib.parse import quote
 from . import cache, catalog, front_page, variants, wheelfile, wheelhouse
 from .catalog import Entry
 from .errors import InputError
+from .naming import package_of
 from .progress import Reporter
 
 
@@ -56,7 +57,7 @@ def write(root: Path, lock: Path, reporter: Reporter, *, label: bool = False, re
 
 
 def _variants_name(entry: Entry) -> str:
-    return f"{entry.distribution.replace('-', '_')}-{entry.version}-variants.json"
+    return f"{package_of(entry.distribution)}-{entry.version}-variants.json"
 
 
 def _labelled(projects: Mapping[str, Sequence[Entry]]) -> list[list[Entry]]:

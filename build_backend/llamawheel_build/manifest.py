@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 from . import sbom
 from .options import Setting
 from .plan import Artifact, Plan, Variant
+from .reading import parse_json
 from .recipe_model import Runtime
-from .schema import Matches, Table, load, parse_json, plain
+from .schema import Matches, Table, load, plain
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -45,7 +46,6 @@ class Manifest:
 
 def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: tuple[str, ...]) -> bytes:
     upstream = plan.upstream
-    identity = {"version": upstream.version, "commit": upstream.commit, "tree": upstream.tree}
     manifest = Manifest(
         format=FORMAT,
         kind=plan.kind,  # type: ignore[arg-type]
@@ -54,7 +54,7 @@ def describe(plan: Plan, *, compiler: str, sources: tuple[str, ...], licenses: t
         version=plan.version,
         platform=plan.platform,
         build_id=plan.build_id,
-        upstream=Table(identity | ({"binding": upstream.binding} if upstream.binding else {})),
+        upstream=Table(upstream.identity | ({"binding": upstream.binding} if upstream.binding else {})),
         compiler=compiler,
         options=plan.options,
         defines=plan.user_defines,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .naming import package_of
 from .options import Value
 from .patches import Patch
 from .platforms import PLATFORMS, Platform
@@ -69,7 +70,7 @@ class Plan:
 
     @property
     def package(self) -> str:
-        return self.distribution.replace("-", "_")
+        return package_of(self.distribution)
 
     @property
     def target(self) -> Platform:
@@ -96,9 +97,8 @@ class Plan:
             "recipe kind distribution version platform options release cmake_defines compile_definitions "
             "compile_flags link_flags link_libraries requires artifacts build_id warnings"
         )
-        upstream = self.upstream
         return {name: plain(getattr(self, name)) for name in shown.split()} | {
             "repair_tool": self.target.repair_tool,
             "patches": [patch.name for patch in self.patches],
-            "upstream": {"version": upstream.version, "commit": upstream.commit, "tree": upstream.tree},
+            "upstream": self.upstream.identity,
         }

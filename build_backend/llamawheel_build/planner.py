@@ -4,26 +4,23 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from . import __version__, defines, layout, options, placeholders
+from . import __version__, define_checks, layout, options
 from .build_id import build_id
-from .errors import InputError
+from .errors import InputError, within
+from .naming import CORE_DISTRIBUTION
 from .options import Setting, Value
-from .patches import Patch, read_patch
+from .patches import read_patch
 from .placeholders import each_of, expand, text
 from .plan import CORE_LIBRARIES, Artifact, Plan, Variant
 from .platforms import Platform, only_on
-from .recipe import CORE_DISTRIBUTION, DEFAULT_RELEASE, Recipe
-from .recipe_model import Build, Runtime
+from .recipe import DEFAULT_RELEASE, Recipe
+from .recipe_model import JOINED_KEYS, Build, Runtime
 from .schema import Table
 from .upstream import Upstream
-
-_FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
-_TOOLCHAINS_OWN = re.compile(r"CMAKE_(?:[A-Z]+_(?:HOST_)?COMPILER(?:_LAUNCHER)?|MAKE_PROGRAM|GENERATOR|INSTALL_PREFIX)")
 
 
 def make_plan(
@@ -38,7 +35,7 @@ def make_plan(
     cmake_variables: Iterable[str] = (),
 ) -> Plan:
     """`features` are the machine's hardware features, and `stock` the recipes that become the core's extras."""
-    try:
+    with within(recipe.name):
         if platform.name not in recipe.data.platforms:
             raise InputError(f"cannot be built for {platform.name}", hint=f"valid: {', '.join(recipe.data.platforms)}")
         aliases = {options.normalise(alias): name for alias, name in recipe.data.aliases.items()}
@@ -57,16 +54,8 @@ def make_plan(
         _check_text(
             [*cmake_defines.items(), *user_defines.items(), *definitions.items()], flags + link_flags, libraries
         )
-        vocabulary = _with_patches(upstream.vocabulary, patches)
-        # The base recipe's one CMAKE_ define is not worth starting CMake for.
-        names = [name for name in (*cmake_defines, *user_defines) if name != "CMAKE_BUILD_TYPE"]
-        documented = list(cmake_variables) if any(name.upper().startswith("CMAKE_") for name in names) else []
-        for name in names:
-            if option := recipe.data.aliases.get(name):
-                raise InputError(f"{name} is not a CMake variable here", hint=f"pass -o {option}=VALUE")
-            vocabulary.check(name, documented)
-        for name, value in user_defines.items():
-            _check_allowed(name, value, recipe, cmake_defines, vocabulary, stock)
+        vocabulary = define_checks.with_patches(upstream.vocabulary, patches)
+        define_checks.check(recipe, cmake_defines, user_defines, vocabulary, stock, cmake_variables)
         cmake_defines |= user_defines
 
         is_core = recipe.kind == "core"
@@ -111,11 +100,9 @@ def make_plan(
             runtime=_runtime(recipe, build.runtime or recipe.data.runtime, values, platform),
             warnings=(
                 *(text(each, values) for each in build.warnings),
-                *_idle(user_defines, cmake_defines, vocabulary),
+                *define_checks.idle(user_defines, cmake_defines, vocabulary),
             ),
         )
-    except InputError as error:
-        raise InputError(f"{recipe.name}: {error}", hint=error.hint) from None
 
 
 def _check_text(named: Sequence[tuple[str, str]], flags: Sequence[str], libraries: Sequence[str]) -> None:
@@ -142,13 +129,12 @@ def _applicable(recipe: Recipe, values: Mapping[str, Value]) -> Build:
 
     dropped = {entry for table in tables for entry in table.without}
     joined: dict[str, Any] = {}
-    for field in dataclasses.fields(Build):
-        if field.name not in ("error", "without", "runtime"):
-            parts = [getattr(table, field.name) for table in tables]
-            if isinstance(parts[0], Table):
-                joined[field.name] = Table(item for part in parts for item in part.items() if item[0] not in dropped)
-            else:
-                joined[field.name] = tuple(entry for part in parts for entry in part if entry not in dropped)
+    for key in JOINED_KEYS:
+        parts = [getattr(table, key) for table in tables]
+        if isinstance(parts[0], Table):
+            joined[key] = Table(item for part in parts for item in part.items() if item[0] not in dropped)
+        else:
+            joined[key] = tuple(entry for part in parts for entry in part if entry not in dropped)
     runtime = functools.reduce(_overlaid, filter(None, (table.runtime for table in tables)), recipe.data.runtime)
     return Build(**joined, runtime=runtime)
 
@@ -205,50 +191,3 @@ def _variant(release: str | None, build: Build, values: Mapping[str, Value]) -> 
     if release is None or not properties:
         return None
     return Variant(label=release.replace("-", "_"), properties=properties, providers=build.variant_providers)
-
-
-def _with_patches(vocabulary: defines.Vocabulary, patches: Iterable[Patch]) -> defines.Vocabulary:
-    changes = [change for patch in patches for change in patch.changes if defines.is_cmake_file(change.path)]
-    added = defines.scan(
-        "\n".join(line for line in hunk.after if line not in hunk.before) for each in changes for hunk in each.hunks
-    )
-    return dataclasses.replace(
-        vocabulary, variables=vocabulary.variables + added.variables, packages=vocabulary.packages + added.packages
-    )
-
-
-def _is_on(value: str) -> bool:
-    return value.upper() not in _FALSE
-
-
-def _check_allowed(
-    name: str,
-    value: str,
-    recipe: Recipe,
-    planned: Mapping[str, str],
-    vocabulary: defines.Vocabulary,
-    stock: Sequence[Recipe],
-) -> None:
-    """Refuses a real define that would make the wheel something other than its name and manifest say."""
-    if _TOOLCHAINS_OWN.fullmatch(name):
-        raise InputError(f"{name} belongs to the toolchain", hint="pass -o toolchain=system, and set CC and CXX")
-    if name in planned and (value == planned[name] or planned[name] == ("ON" if _is_on(value) else "OFF")):
-        return
-    for pattern, reason in recipe.data.refuse.items():
-        if fnmatchcase(name, pattern):
-            raise InputError(f"{name} cannot be set: {reason}")
-    owners = placeholders.names(str(recipe.data.build.cmake_defines.get(name, "")))
-    owners += [key for key, when in recipe.data.when.items() if any(name in t.cmake_defines for t in when.values())]
-    if owners:
-        raise InputError(f"{name} is set by the option '{owners[0]}'", hint=f"pass -o {owners[0]}=VALUE")
-    if name in vocabulary.backends and _is_on(value) != _is_on(planned.get(name, "OFF")):
-        having = [each.name for each in stock if each.kind != "tools" and each.data.build.cmake_defines.get(name)]
-        hint = f"build the recipe {' or '.join(having)}" if having else "no stock recipe has it; write one"
-        raise InputError(f"{name} switches a backend, and each backend is a wheel of its own", hint=hint)
-
-
-def _idle(given: Iterable[str], planned: Mapping[str, str], vocabulary: defines.Vocabulary) -> Iterator[str]:
-    for name in given:
-        for switch in vocabulary.backends:
-            if name.startswith(f"{switch}_") and not _is_on(planned.get(switch, "OFF")):
-                yield f"{name} tunes {switch}, which this recipe does not build"

@@ -1,20 +1,21 @@
-"""Finds a recipe, merges it with what it extends, and checks that it holds together."""
+"""Finds a recipe, and merges it with what it extends."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from . import layout, options, placeholders, platforms
-from .errors import InputError, suggest
-from .recipe_model import FORMAT, Build, RecipeFile
-from .schema import load, read_toml
+from . import layout, options, platforms, recipe_checks
+from .errors import InputError, suggest, within
+from .naming import CORE_DISTRIBUTION
+from .reading import read_toml
+from .recipe_model import FORMAT, RecipeFile
+from .schema import load
 
-CORE_DISTRIBUTION = "llamawheel"
 DEFAULT_RELEASE = "default"  # the label of the build that an extra installs
 _BASE = layout.RECIPES / "_base.toml"
 
@@ -62,14 +63,13 @@ def load_recipe(reference: str | Path, platform: platforms.Platform | None = Non
     path = _locate(str(reference), Path())
     chain = [(path, *_read(path))]
     if (extends := chain[0][2].extends) is not None:
-        try:
+        with within(f"{path}: 'extends'"):
             parent = _locate(extends, path.parent)
-        except InputError as error:
-            raise InputError(f"{path}: 'extends': {error}", hint=error.hint) from None
         chain.append((parent, *_read(parent)))
         if chain[1][2].extends is not None:
             raise InputError(f"{path}: 'extends' goes one level deep, but {parent.name} extends a recipe too")
-        _check_options_stay_in_charge(path, chain[0][2], chain[1][2])
+        with within(path):
+            recipe_checks.check_options_stay_in_charge(chain[0][2], chain[1][2])
 
     merged: dict[str, Any] = {}
     for table in (read_toml(_BASE, FORMAT), *(table for _, table, _ in reversed(chain))):
@@ -79,10 +79,8 @@ def load_recipe(reference: str | Path, platform: platforms.Platform | None = Non
     data = load(RecipeFile, merged, path)
     if data.kind is None:
         raise InputError(f"{path}: 'kind' is missing", hint='set it to "backend", or extend a stock recipe')
-    try:
-        _check(data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}", hint=error.hint) from None
+    with within(path):
+        recipe_checks.check(data)
 
     name, oldest = (each.name or _name_from(file) for file, _, each in (chain[0], chain[-1]))
     default = CORE_DISTRIBUTION if data.kind == "core" else f"{CORE_DISTRIBUTION}-{oldest}"
@@ -97,16 +95,6 @@ def load_recipe(reference: str | Path, platform: platforms.Platform | None = Non
         data=data,
         folders=tuple(file.resolve().parent for file, _, _ in chain),
     )
-
-
-def _check_options_stay_in_charge(path: Path, child: RecipeFile, parent: RecipeFile) -> None:
-    """A fixed value in an option's place would pass by the option's checks, and make the manifest untrue."""
-    for key in ("cmake_defines", "compile_definitions"):
-        for name, value in getattr(child.build, key).items():
-            owners = placeholders.names(str(getattr(parent.build, key).get(name, "")))
-            if owners and not placeholders.names(str(value)):
-                message = f"{path}: 'build.{key}.{name}' is set by the option '{owners[0]}'"
-                raise InputError(message, hint=f"set 'options.{owners[0]}.default' instead")
 
 
 def _locate(reference: str, relative_to: Path) -> Path:
@@ -151,63 +139,3 @@ def _overlay(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
         name: each for name, each in base["options"].items() if "type" not in overlay.get("options", {}).get(name, {})
     }
     return _merge(base | {"options": kept}, overlay, appending=False)
-
-
-def _check(data: RecipeFile) -> None:
-    known = [*platforms.PLATFORMS, *dict.fromkeys(each.system for each in platforms.PLATFORMS.values())]
-    for key in data.on:
-        if key not in known:
-            raise InputError(f"'on.{key}' is no system or platform", hint=suggest(key, known))
-    for name in data.platforms:
-        if name not in platforms.PLATFORMS:
-            raise InputError(f"'platforms' has '{name}', which is none", hint=suggest(name, platforms.PLATFORMS))
-    if data.memory_per_job < 1:
-        raise InputError("'memory_per_job' must be at least 1")
-    for name, option in data.options.items():
-        _check_option(name, option)
-    for name, branches in data.when.items():
-        if name not in data.options:
-            raise InputError(f"'when.{name}' is not an option", hint=suggest(name, data.options))
-        for value in branches:
-            if value not in (valid := data.options[name].branches):
-                raise InputError(f"'when.{name}.{value}' is not a value of that option", hint=suggest(value, valid))
-    for alias, name in data.aliases.items():
-        if name not in data.options:
-            raise InputError(f"'aliases.{alias}' names no option", hint=suggest(name, data.options))
-    _check_without(data)
-    for label, settings in data.releases.items():
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", label):
-            raise InputError(f"'releases.{label}' names a folder, so it takes lower-case letters, digits and _.-")
-        try:
-            options.resolve(data.options, settings, frozenset())
-        except InputError as error:
-            raise InputError(f"'releases.{label}': {error}", hint=error.hint) from None
-
-
-def _check_without(data: RecipeFile) -> None:
-    """An entry may come from any table, whichever the options select."""
-    tables = {"build": data.build}
-    tables |= {f"when.{name}.{value}": table for name, each in data.when.items() for value, table in each.items()}
-    keys = [field.name for field in fields(Build) if field.name not in ("error", "without", "runtime")]
-    present = [entry for table in tables.values() for key in keys for entry in getattr(table, key)]
-    for path, table in tables.items():
-        for entry in table.without:
-            if entry not in present:
-                raise InputError(f"'{path}.without' names '{entry}', which is not there", hint=suggest(entry, present))
-
-
-def _check_option(name: str, option: options.Option) -> None:
-    path = f"options.{name}"
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise InputError(f"'{path}': an option's name takes lower-case letters, digits and underscores")
-    if option.type is None:
-        raise InputError(f"'{path}.type' is missing", hint="valid: bool, choice, list")
-    if not option.values:
-        raise InputError(f"'{path}.choices' is missing")
-    every_feature = frozenset(option.values).union(*option.needs.values())
-    for key, setting in (("default", option.default), ("always", option.always or None)):
-        try:
-            if setting is not None:
-                option.parse(name, setting, every_feature)
-        except InputError as error:
-            raise InputError(f"'{path}.{key}': {error}", hint=error.hint) from None

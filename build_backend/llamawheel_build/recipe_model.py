@@ -1,6 +1,6 @@
 """The keys of a recipe. The parser and recipe.schema.json both come from these classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
 from .options import Option, Setting
@@ -91,6 +91,10 @@ class Build:
     without: Annotated[Strings, "Inherited entries and defines to leave out"] = ()
     warnings: Annotated[Strings, "Shown with the plan"] = ()
     error: Annotated[str | None, "Refuses the plan with this message"] = None
+
+
+# The keys whose entries add up over several tables, and which `without` can thin out.
+JOINED_KEYS = tuple(each.name for each in fields(Build) if each.name not in ("error", "without", "runtime"))
 
 
 @dataclass(frozen=True, kw_only=True)

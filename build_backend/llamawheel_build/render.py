@@ -12,6 +12,7 @@ import tomli_w
 from . import layout, manifest, sbom
 from .cache import Content
 from .errors import InputError
+from .naming import extra_of
 from .plan import Plan
 from .toolchain import Toolchain
 
@@ -20,15 +21,16 @@ REQUIRES_PYTHON = ">=3.11"
 _LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 
 
-def license_files(plan: Plan) -> list[str]:
-    in_source = (f"third-party/llama.cpp/{name}" for name in plan.licenses)
-    return ["LICENSE", *in_source, *(f"third-party/{path.name}" for path in _component_licenses(plan))]
-
-
-def _component_licenses(plan: Plan) -> list[Path]:
-    """What the source has no file for, such as a vendor's headers. Each is named for a component or an SPDX id."""
+def license_files(plan: Plan) -> dict[str, Path | str]:
+    """By their names in the wheel: our own files, and names in upstream's tree."""
+    # What that tree has no file for, such as a vendor's headers, is named for a component or an SPDX id.
     words = {*plan.components, *re.findall(r"[\w.+-]+", " ".join(plan.components.values()))}
-    return [path for path in layout.files_under(layout.LICENSE_TEXTS).values() if path.stem in words]
+    texts = layout.files_under(layout.LICENSE_TEXTS).values()
+    return {
+        "LICENSE": layout.LICENSE,
+        **{f"third-party/llama.cpp/{name}": name for name in plan.licenses},
+        **{f"third-party/{path.name}": path for path in texts if path.stem in words},
+    }
 
 
 def metadata(plan: Plan) -> dict[str, Any]:
@@ -40,7 +42,7 @@ def metadata(plan: Plan) -> dict[str, Any]:
         "requires-python": REQUIRES_PYTHON,
         "dependencies": list(plan.requires),
         "license": sbom.license_expression(plan),
-        "license-files": license_files(plan),
+        "license-files": list(license_files(plan)),
     }
     if plan.kind == "core":
         project["optional-dependencies"] = {name: [requirement] for name, requirement in plan.extras.items()}
@@ -50,8 +52,7 @@ def metadata(plan: Plan) -> dict[str, Any]:
             "cmake.root": {"llamawheel": "llamawheel"},
         }
     else:
-        name = plan.distribution.removeprefix("llamawheel-")
-        project["entry-points"] = {ENTRY_POINT_GROUPS[plan.kind]: {name: plan.package}}
+        project["entry-points"] = {ENTRY_POINT_GROUPS[plan.kind]: {extra_of(plan.distribution): plan.package}}
     return project
 
 
@@ -66,8 +67,7 @@ def project(plan: Plan, toolchain: Toolchain, upstream: Mapping[str, Content]) -
             raise InputError(f"{plan.recipe}: the source has no {what} {missing[0]}", hint=f"see 'build.{key}'")
     sources |= {f"include/{name.rpartition('/')[2]}": upstream[name] for name in plan.headers}
     sources["plan.json"] = json.dumps(plan.to_json(), indent=1).encode()
-    texts = (layout.LICENSE, *(upstream[name] for name in plan.licenses), *_component_licenses(plan))
-    licenses: dict[str, Content] = dict(zip(license_files(plan), texts, strict=True))
+    licenses = {name: upstream[each] if isinstance(each, str) else each for name, each in license_files(plan).items()}
 
     settings = {
         "cmake": {"source-dir": "native", "build-type": plan.options["build_type"], "python-hints": False},

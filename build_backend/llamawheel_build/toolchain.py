@@ -40,17 +40,15 @@ class Toolchain:
     variables: Table[str] = field(default_factory=Table)  # of the environment, besides the usual ones
 
     @property
-    def library_folders(self) -> list[Path]:
-        return [each / "lib" for each in (self.prefix, *self.other_prefixes) if each]
+    def prefixes(self) -> list[Path]:
+        return [each for each in (self.prefix, *self.other_prefixes) if each]
 
     def folders_for(self, runtime: Runtime) -> list[Path]:
         """Where this toolchain has the vendor's libraries, for the load test."""
-        inner = {folder for library in runtime.libraries for folder in library.folders if self.prefix}
-        return (
-            [*self.library_folders, *(Path(self.prefix or "", each) for each in sorted(inner))]
-            if runtime.libraries
-            else []
-        )
+        if not runtime.libraries:
+            return []
+        inner = {self.prefix / each for library in runtime.libraries for each in library.folders if self.prefix}
+        return [*(each / "lib" for each in self.prefixes), *sorted(inner)]
 
 
 def prepare(plan: Plan, host: Host, reporter: Reporter) -> Toolchain:
@@ -72,13 +70,12 @@ def with_versions(runtime: Runtime, found: Toolchain) -> Runtime:
     def resolved(soname: str) -> str:
         if not soname.endswith(".so.*"):
             return soname
-        prefixes = [each for each in (found.prefix, *found.other_prefixes) if each]
         name = soname.removesuffix(".*")
-        for path in (prefix / each / name for prefix in prefixes for each in _LIBRARY_FOLDERS):
+        for path in (prefix / each / name for prefix in found.prefixes for each in _LIBRARY_FOLDERS):
             if path.is_file() and (binary := elf.read_binary(path)) and binary.soname:
                 return binary.soname
         raise ToolchainError(
-            f"there is no {name} under {', '.join(map(str, prefixes))}", hint="install its development files"
+            f"there is no {name} under {', '.join(map(str, found.prefixes))}", hint="install its development files"
         )
 
     return replace(runtime, libraries=tuple(replace(each, soname=resolved(each.soname)) for each in runtime.libraries))

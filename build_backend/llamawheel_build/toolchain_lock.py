@@ -7,12 +7,14 @@ from typing import Annotated
 
 import tomli_w
 
-from .schema import Matches, Table, load, plain, read_toml
+from .reading import read_toml
+from .schema import Matches, Table, load, plain
 from .upstream import Sha256
 
 FORMAT = 1
 
 Word = Annotated[str, Matches(r"\w[\w.+!-]*", "letters, digits and _.+!-")]
+Python = Annotated[str, Matches(r"3\.\d+", "a version such as 3.11")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +34,7 @@ class VendorWheel:
     version: Word
     sha256: Sha256 | None = None
     size: int = 0
-    python: Annotated[str, Matches(r"3\.\d+", "a version such as 3.11")] | None = (
-        None  # where each has a wheel of its own
-    )
+    python: Python | None = None  # where each has a wheel of its own
     package: Word | None = None  # a folder at the wheel's top that is unpacked too
 
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import tomli_w
 
 from .defines import Vocabulary
-from .schema import Matches, load, plain, read_toml
+from .reading import read_toml
+from .schema import Matches, load, plain
 
 FORMAT = 1
 
@@ -44,6 +45,10 @@ class Upstream:
     vocabulary: Vocabulary
     folder: Path | None = None  # a user's checkout; None for the pinned source
     binding: str | None = None  # the Python package that was released with this very tree
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"version": self.version, "commit": self.commit, "tree": self.tree}
 
 
 def read_lock(path: Path) -> SourceLock:

@@ -1,6 +1,5 @@
 """Wheel variants (PEP 825): labelled copies of release builds, among which an installer can choose by itself."""
 
-import base64
 import hashlib
 import io
 import json
@@ -74,7 +73,7 @@ def _with_file(wheel: Path, content: bytes) -> bytes:
                 added = zipfile.ZipInfo(member.filename.removesuffix("RECORD") + FILE_NAME, member.date_time)
                 added.external_attr = member.external_attr
                 target.writestr(added, content)
-                digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-                data = f"{added.filename},sha256={digest},{len(content)}\n".encode() + data
+                digest = wheelfile.record_hash(hashlib.sha256(content).digest())
+                data = f"{added.filename},{digest},{len(content)}\n".encode() + data
             target.writestr(member, data)
     return packed.getvalue()

@@ -1,5 +1,6 @@
 """Reading a wheel that nobody has vouched for."""
 
+import base64
 import email
 import errno
 import re
@@ -70,6 +71,11 @@ def metadata(wheel: Path) -> Message:
     if (content := info_file(wheel, "METADATA")) is None:
         raise VerificationError(f"{wheel.name}: has no METADATA")
     return email.message_from_string(content.decode(errors="replace"))
+
+
+def record_hash(sha256: bytes) -> str:
+    """As a wheel's RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(sha256).decode().rstrip("=")
 
 
 def unpack(wheel: Path, folder: Path) -> dict[str, Path]:

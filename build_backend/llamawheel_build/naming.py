@@ -1,0 +1,12 @@
+"""How the names of a distribution, its package and its extra follow from each other."""
+
+CORE_DISTRIBUTION = "llamawheel"
+
+
+def package_of(distribution: str) -> str:
+    """Also the start of its wheel's file name."""
+    return distribution.replace("-", "_")
+
+
+def extra_of(distribution: str) -> str:
+    return distribution.removeprefix(f"{CORE_DISTRIBUTION}-")
