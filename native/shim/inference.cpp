@@ -68,11 +68,7 @@ int32_t lw_evaluate(lw_model *model, const int32_t *tokens, int32_t count, int32
 
 int32_t lw_logits(lw_model *model) {
     return lw::with_model(model, [&] {
-        const float *scores = llama_get_logits_ith(model->text.context, -1);
-        if (!scores) {
-            throw lw::Failure(lw::Call::logged_errors());
-        }
-        return lw::give(scores, llama_vocab_n_tokens(model->vocabulary()), sizeof(float));
+        return lw::give(model->scores(), llama_vocab_n_tokens(model->vocabulary()), sizeof(float));
     });
 }
 

@@ -52,6 +52,14 @@ void lw::release(lw_context &context) {
     context = {};
 }
 
+const float *lw_model::scores() const {
+    const float *values = llama_get_logits_ith(text.context, -1);
+    if (!values) {
+        throw lw::Failure(lw::Call::logged_errors());
+    }
+    return values;
+}
+
 lw_context lw_model::open_context(const llama_context_params &params) {
     llama_context *context = llama_init_from_model(weights, params);
     if (!context) {
@@ -117,7 +125,6 @@ int32_t lw_model_fact(lw_model *model, lw_fact fact) {
         const uint32_t asked = model->settings.n_ctx, padded = llama_n_ctx(model->text.context);
         switch (fact) {
         case LW_CONTEXT_SIZE: return asked ? std::min(asked, padded) : padded;
-        case LW_TRAINED_CONTEXT_SIZE: return llama_model_n_ctx_train(model->weights);
         case LW_LAYERS: return llama_model_n_layer(model->weights);
         case LW_VOCABULARY_SIZE: return llama_vocab_n_tokens(model->vocabulary());
         case LW_BATCH_SIZE: return llama_n_ubatch(model->text.context);

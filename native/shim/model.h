@@ -28,6 +28,7 @@ struct lw_model {
 
     const llama_vocab *vocabulary() const { return llama_model_get_vocab(weights); }
     bool stopping() const { return interrupted || closed; }
+    const float *scores() const;  // for the token after the last evaluated one
     lw_context open_context(const llama_context_params &params);
 };
 

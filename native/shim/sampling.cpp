@@ -41,11 +41,7 @@ llama_token choose(lw_model *model, lw_sampler *sampler) {
     if (sampler->contenders == 0 || sampler->contenders > count / 4) {
         return llama_sampler_sample(sampler->chain.get(), model->text.context, -1);
     }
-    const float *scores = llama_get_logits_ith(model->text.context, -1);
-    if (!scores) {
-        throw lw::Failure(lw::Call::logged_errors());
-    }
-    keep_likeliest(scores, count, static_cast<int32_t>(sampler->contenders), sampler->candidates);
+    keep_likeliest(model->scores(), count, static_cast<int32_t>(sampler->contenders), sampler->candidates);
     llama_token_data_array array{sampler->candidates.data(), sampler->candidates.size(), -1, false};
     llama_sampler_apply(sampler->chain.get(), &array);
     if (array.selected < 0 || static_cast<size_t>(array.selected) >= array.size) {

@@ -16,7 +16,6 @@ enum lw_status : int32_t {
 
 enum lw_fact : int32_t {
     LW_CONTEXT_SIZE,
-    LW_TRAINED_CONTEXT_SIZE,
     LW_LAYERS,
     LW_VOCABULARY_SIZE,
     LW_CAN_GENERATE,

@@ -17,6 +17,8 @@ CLASH = "a library that this process loaded earlier may clash with it"
 
 _ALWAYS_RELEVANT = (platforms.rules.path_variable, "LD_PRELOAD", "*_VISIBLE_DEVICES")
 
+Problem = tuple[str, str, str]  # status, reason, fix
+
 
 class Candidate(NamedTuple):
     wheel: Wheel
@@ -86,11 +88,11 @@ def check_machine(wheel: Wheel, gpus: tuple[Gpu, ...], settings: Settings, sites
     return Candidate(wheel, wheel.path(wheel.having("module")[0].file), driver, preloads)
 
 
-def stub_driver(path: str) -> tuple[str, str, str]:
+def stub_driver(path: str) -> Problem:
     return "no_driver", f"{path} is a toolkit's stub, not a driver", "take its folder out of LD_LIBRARY_PATH"
 
 
-def unsupported(wheel: Wheel, card: str) -> tuple[str, str, str]:
+def unsupported(wheel: Wheel, card: str) -> Problem:
     reason = f"the GPU is {card}, but {wheel.distribution} has code for {', '.join(wheel.facts.architectures)}"
     return "unsupported_gpu", reason, f"install a wheel that was built for {card}"
 

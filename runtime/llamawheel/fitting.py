@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import architectures
 from .errors import LlamawheelError
-from .manifest import Wheel
+from .manifest import Wheel, numbers
 from .report import Gpu
 from .shelf import Offered
 
@@ -24,10 +24,6 @@ class Machine(NamedTuple):
 class Choice(NamedTuple):
     wheel: Offered | None
     passed_over: tuple[str, ...]  # why each better one would not do
-
-
-def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,9}", version)))
 
 
 def best(offered: Sequence[Offered], core: Wheel, machine: Machine) -> Choice:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from . import checks, fitting, libraries, manifest, plugins, probe, settings, system, verdict
 from .errors import LlamawheelError
 from .manifest import Wheel
-from .report import Gpu
+from .report import Gpu, extra_of
 from .settings import Settings
 from .shelf import Offered, Shelf
 
@@ -35,7 +35,7 @@ def install(
     machine = _look(core, offered, read)
     say(_summary(machine))
 
-    extras = [each.replace("_", "-").removeprefix("llamawheel-") for each in settings.names(names)]
+    extras = [extra_of(each.replace("_", "-")) for each in settings.names(names)]
     choices = [fitting.named(each, offered, core, machine) for each in extras] or [fitting.best(offered, core, machine)]
     for reason in (each for choice in choices for each in choice.passed_over):
         say(f"  {reason}")
@@ -77,7 +77,7 @@ def _look(core: Wheel, offered: Sequence[Offered], read: Settings) -> fitting.Ma
             gpus = (*seen, *(gpu for gpu in gpus if gpu.vendor != "nvidia"))
     missing = {each.path: name for each in offered for name in list(_absent(each.runtime, read))[:1]}
     name, version = platform.libc_ver()
-    return fitting.Machine(gpus, cuda, fitting.numbers(version) if name == "glibc" else None, missing)
+    return fitting.Machine(gpus, cuda, manifest.numbers(version) if name == "glibc" else None, missing)
 
 
 def _absent(facts: manifest.Facts, read: Settings) -> Iterator[str]:

@@ -4,7 +4,20 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import batching, checks, discovery, libraries, manifest, platforms, plugins, probe, request, resources, selection
+from . import (
+    batching,
+    checks,
+    discovery,
+    libraries,
+    manifest,
+    model_file,
+    platforms,
+    plugins,
+    probe,
+    request,
+    resources,
+    selection,
+)
 from .checks import Rejected
 from .discovery import Survey
 from .errors import DeviceError, LlamawheelError
@@ -90,7 +103,7 @@ def _larger_batch(survey: Survey, group: Sequence[Device], arguments: list[str],
     # Free memory is never cached, and this process must not open the driver before it becomes the program.
     probed = Trial(survey.core.path(checks.PROBE), candidate, survey.settings).result()
     measured = [each for each in (probed.devices if probed else ()) if each.name in {device.name for device in group}]
-    weights = max(map(batching.weights_size, models))
+    weights = max(map(model_file.weights_size, models))
     return size if len(measured) == len(group) and batching.has_room(measured, weights) else None
 
 

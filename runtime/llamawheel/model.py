@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self, Unpack
 
-from . import discovery, loader, native, placement, request, resources, sampling
+from . import discovery, loader, model_file, native, placement, request, resources, sampling
 from .errors import ContextOverflowError, ModelError
 from .generation import Generator
 from .handle import Handle
@@ -68,7 +68,7 @@ class Model:
             batch_size=None if batch_size is None else whole("batch_size", batch_size, 1, 1 << 16),
             threads=whole("threads", threads, 1, _MOST_THREADS),
         )
-        placement.check_file(self.path)
+        model_file.check(self.path)
 
         with loader.process.lock:
             opened = loader.Opened(asked)

@@ -3,12 +3,11 @@
 import contextlib
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from . import batching, native, selection
-from .errors import DeviceError, ModelError, ModelNotFoundError
+from . import batching, model_file, native, selection
+from .errors import DeviceError, ModelError
 from .handle import Handle
 from .loader import Opened, warn_once
 from .native import NativeError
@@ -29,30 +28,7 @@ class Shape(NamedTuple):
 class Placed(NamedTuple):
     devices: tuple[Device, ...]
     gpu_layers: int
-    fallback: str | None
-
-
-def check_file(path: str) -> None:
-    """The mistakes that need no llama.cpp to explain."""
-    try:
-        mode = os.stat(path).st_mode
-        if not stat.S_ISREG(mode):
-            raise ModelError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'a device or pipe'}, not a GGUF file")
-        with open(path, "rb") as file:
-            start = file.read(32)
-    except FileNotFoundError:
-        raise ModelNotFoundError(f"{path} does not exist") from None
-    except OSError as error:
-        raise ModelError(f"{path} cannot be read: {error.strerror}") from None
-    if start.startswith(b"GGUF"):
-        return
-    if not start:
-        raise ModelError(f"{path} is empty, not a GGUF file")
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not a GGUF file; fetch it with `git lfs pull`")
-    if start[8:10] == b'{"':
-        raise ModelError(f"{path} is a safetensors file, not a GGUF file; convert it first")
-    raise ModelError(f"{path} is not a GGUF file: it begins with {start[:12]!r}")
+    fallback: str  # empty if there was none
 
 
 def groups(report: Report) -> Iterator[tuple[Device, ...]]:
@@ -81,7 +57,7 @@ def place(handle: Handle, opened: Opened, path: str, shape: Shape) -> Placed:
             return placer.on_cpu(group[0])
         if placed := placer.on_gpus(group, last_of_family=group[0] not in following):
             return placed
-    raise DeviceError("; ".join(placer.setbacks))
+    raise DeviceError(placer.setbacks)
 
 
 class _Placer:
@@ -89,14 +65,14 @@ class _Placer:
         self._handle, self._opened, self._path, self._shape = handle, opened, path, shape
         self._shim = opened.shim
         self._layers: int | None = None
-        self.setbacks: list[str] = []
+        self.setbacks = ""
 
     def on_cpu(self, device: Device) -> Placed:
         try:
             self._load([], 0)
         except NativeError as error:
             raise self._unloadable(error) from None
-        return Placed((device,), 0, "; ".join(self.setbacks) or None)
+        return Placed((device,), 0, self.setbacks)
 
     def on_gpus(self, group: tuple[Device, ...], *, last_of_family: bool) -> Placed | None:
         names = " and ".join(device.name for device in group)
@@ -109,17 +85,17 @@ class _Placer:
         group = tuple(device._replace(memory_free=each) for device, each in zip(group, free, strict=True))
 
         # Some drivers spill into system memory instead of failing, so a clear misfit is not tried.
-        wanted, size = self._shape.gpu_layers, batching.weights_size(self._path)
+        wanted, size = self._shape.gpu_layers, model_file.weights_size(self._path)
         if group[0].notice:
             warn_once(group[0], group[0].notice)
         larger = batching.fastest(self._opened.facts(group[0]), group)
         if self._shape.batch_size is None and larger != batching.DEFAULT and batching.has_room(group, size):
             with contextlib.suppress(NativeError):
-                return Placed(group, self._load(pointers, wanted, larger), "; ".join(self.setbacks) or None)
+                return Placed(group, self._load(pointers, wanted, larger), self.setbacks)
         problem = f"{size / 1e6:.0f} MB of weights, {sum(free) / 1e6:.0f} MB free"
         if not 0 < sum(free) < size or sum(free) >= size * min(1, wanted / self._all_layers()):
             try:
-                return Placed(group, self._load(pointers, wanted), "; ".join(self.setbacks) or None)
+                return Placed(group, self._load(pointers, wanted), self.setbacks)
             except NativeError as error:
                 problem = _cause(error)
         wanted = min(wanted, self._all_layers())
@@ -134,7 +110,7 @@ class _Placer:
             except NativeError:
                 count = count * 2 // 3
             else:
-                return Placed(group, count, f"{'; '.join(self.setbacks)}, so {count} of {wanted} layers are offloaded")
+                return Placed(group, count, f"{self.setbacks}, so {count} of {wanted} layers are offloaded")
         return None
 
     def _load(self, devices: Sequence[native.Pointer], gpu_layers: int, batch_size: int = batching.DEFAULT) -> int:
@@ -156,7 +132,7 @@ class _Placer:
     def _setback(self, text: str) -> None:
         if self._opened.runtime.report.preference.strict:
             raise DeviceError(f"strict mode forbids a fallback: {text}")
-        self.setbacks.append(text)
+        self.setbacks += f"; {text}" if self.setbacks else text
 
     def _unloadable(self, error: NativeError) -> ModelError:
         cause = _cause(error)

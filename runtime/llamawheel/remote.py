@@ -5,7 +5,7 @@ import struct
 import threading
 import time
 
-from .verdict import Problem
+from .checks import Problem
 
 # The pinned source's; a test holds it against ggml-rpc.h. The backend repeats the check when it connects.
 PROTOCOL = (10, 0)

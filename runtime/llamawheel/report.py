@@ -111,6 +111,10 @@ class Report(NamedTuple):
         return {"schema": SCHEMA, **plain(self)}
 
 
+def extra_of(distribution: str) -> str:
+    return distribution.removeprefix("llamawheel-")
+
+
 def plain(value: Any) -> Any:
     """Dictionaries and lists in place of named tuples."""
     if hasattr(value, "_asdict"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from . import visibility
 from .errors import DeviceError
-from .report import Backend, Device, Findings, Offer, Preference, Report
+from .report import Backend, Device, Findings, Offer, Preference, Report, extra_of
 
 CPU = "cpu"
 _TYPE_ORDER = {"gpu": 0, "igpu": 1}
@@ -47,7 +47,7 @@ def require(report: Report) -> Device:
 
 def is_named(name: str, subject: Device | Backend) -> bool:
     """By backend (cuda), by extra (cuda13), or a device by its name (CUDA0), id or server."""
-    own = [subject.name, subject.wheel.removeprefix("llamawheel-") if subject.wheel != "llamawheel" else None]
+    own = [subject.name, extra_of(subject.wheel) if subject.wheel != "llamawheel" else None]
     if isinstance(subject, Device):
         own += [subject.backend, subject.id, subject.server]
     return name in [each.lower() for each in own if each]

@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 
 from .errors import LlamawheelError
 from .manifest import Facts
-from .report import restore
+from .report import extra_of, restore
 
 FORMAT = 1
 _RECORD = "llamawheel-index.json"
@@ -40,7 +40,7 @@ class Offered(NamedTuple):
 
     @property
     def extra(self) -> str:
-        return self.distribution.removeprefix("llamawheel-")
+        return extra_of(self.distribution)
 
 
 class Shelf:

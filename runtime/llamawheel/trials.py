@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import checks, platforms, probe, verdict
-from .checks import Candidate
+from .checks import Candidate, Problem
 from .report import Backend
 from .settings import Settings
 
@@ -67,7 +67,7 @@ class Trial:
             self._record(backend, timed_out)
         return backend
 
-    def _greet(self, server: str) -> verdict.Problem | None:
+    def _greet(self, server: str) -> Problem | None:
         from . import remote
 
         return remote.greet(server, self._settings.timeout)
@@ -76,7 +76,7 @@ class Trial:
         """A device that kills the probe must not take its siblings along, so the probe runs again without it."""
         timeout = self._settings.timeout
         arguments = verdict.arguments(self._candidate) + (["--rpc", self._server] if self._server else [])
-        skipped: dict[int, verdict.Problem] = {}
+        skipped: dict[int, Problem] = {}
 
         def limit(events: list[dict[str, Any]]) -> float:
             return deadline + (_COMPILING_SECONDS if verdict.is_compiling(self._candidate, events) else 0)

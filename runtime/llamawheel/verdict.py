@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import architectures, checks, system
-from .checks import Candidate
+from .checks import Candidate, Problem
+from .manifest import numbers
 from .probe import Outcome
 from .report import Backend, Device
-
-Problem = tuple[str, str, str]  # status, reason, fix
 
 _UPDATE = "update or reinstall the GPU's driver"
 # Values of CUresult.
@@ -133,7 +132,7 @@ def _driver_problem(candidate: Candidate, by_kind: Mapping[str, list[dict[str, A
         minimum = candidate.wheel.facts.driver_minimum or "0"
         if event["status"] == _CUDA_STUB:
             return checks.stub_driver(str(candidate.driver))
-        if event["version"] and found < tuple(map(int, re.findall(r"\d+", minimum))):
+        if event["version"] and found < numbers(minimum):
             reason = (
                 f"the driver supports CUDA {found[0]}.{found[1]}, but {candidate.wheel.distribution} needs {minimum}"
             )
