@@ -1,5 +1,6 @@
 """Upstream's own builds of the pinned source: its CMake and its defaults, with our compiler."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -18,9 +19,8 @@ _PROGRAMS = ("llama-bench", "llama-completion")
 
 def native_programs() -> Path:
     """The folder of a build that is tuned for this machine. It is kept in the builder's cache."""
-    machine = host.detect()
-    sources, compilers = _source_and_compilers(machine)
-    folder = machine.cache / "benchmarks" / f"upstream-{sources.name[:12]}-{compilers.key}"
+    sources, compilers = _source_and_compilers()
+    folder = host.detect().cache / "benchmarks" / f"upstream-{sources.name[:12]}-{compilers.key}"
     if not all((folder / "bin" / each).exists() for each in _PROGRAMS):
         print("building upstream's programs", file=sys.stderr)
         _build(folder, [], list(_PROGRAMS))
@@ -33,25 +33,25 @@ def all_variants(folder: Path) -> float:
 
 
 def tree() -> Path:
-    return _source_and_compilers(host.detect())[0]
+    return _source_and_compilers()[0]
 
 
-def _source_and_compilers(machine: host.Host) -> tuple[Path, toolchain.Toolchain]:
-    reporter = LineReporter(sys.stderr)
+@functools.cache
+def _source_and_compilers() -> tuple[Path, toolchain.Toolchain]:
+    machine, reporter = host.detect(), LineReporter(sys.stderr)
     compilers = toolchain.prepare(pipeline.resolve(pipeline.Request(recipe="cpu"), machine), machine, reporter)
     return source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), machine, reporter).folder, compilers
 
 
 def _build(folder: Path, defines: list[str], targets: list[str]) -> float:
-    machine = host.detect()
-    sources, compilers = _source_and_compilers(machine)
+    sources, compilers = _source_and_compilers()
     defines = [*defines, f"-DCMAKE_C_COMPILER={compilers.c_compiler}", f"-DCMAKE_CXX_COMPILER={compilers.cxx_compiler}"]
     defines += [f"-D{name}=OFF" for name in _LEFT_OUT]
     # The managed linker does not look beside the compiler for its OpenMP runtime.
     defines.append(f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,{compilers.cxx_compiler.parent.parent / 'lib'}")
     steps: list[Command] = [
         ["-S", sources, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *defines],
-        ["--build", folder, "--target", *targets, "--parallel", str(machine.jobs(2048))],
+        ["--build", folder, "--target", *targets, "--parallel", str(host.detect().jobs(2048))],
     ]
     env = {"PATH": os.pathsep.join([ninja.BIN_DIR, os.defpath])}
     return sum(usage([Path(cmake.CMAKE_BIN_DIR, "cmake"), *step], env).cpu_seconds for step in steps)
