@@ -140,6 +140,16 @@ def nvidia_card(session: nox.Session) -> None:
 
 
 @nox.session
+def without_card(session: nox.Session) -> None:
+    """Builds the CUDA wheel for one architecture and the Vulkan wheel, and tests their fallback."""
+    prepare(session, "test")
+    folder = WHEELHOUSE / "sm_90"
+    builder(session, "build", "cpu", "vulkan", "--out", str(folder))
+    builder(session, "build", "cuda13", "-o", "arch=sm_90", "--out", str(WHEELHOUSE))
+    session.run("pytest", "tests/backends/test_without_card.py", env={"LLAMAWHEEL_TEST_GPU_WHEELHOUSE": str(folder)})
+
+
+@nox.session
 def hip_without_card(session: nox.Session) -> None:
     """Builds the HIP wheel for one architecture with this machine's ROCm, and tests its fallback."""
     prepare(session, "test")

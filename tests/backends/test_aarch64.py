@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import smollm
-from llamawheel_build import conda, host, pipeline, toolchain, wheelfile
-from llamawheel_build.progress import Reporter
+from llamawheel_build import conda, host, wheelfile
+from support.builds import prepared
 from support.machine import LETTERS, MORE_LETTERS
 
 
@@ -21,8 +21,7 @@ def emulated(tmp_path_factory):
     )
     qemu = shutil.which("qemu-aarch64") or pytest.fail("qemu-user is missing")
     machine, folder = host.detect(), tmp_path_factory.mktemp("aarch64")
-    plan = pipeline.resolve(pipeline.Request(recipe="cpu", platform="linux-aarch64"), machine)
-    system = toolchain.prepare(plan, machine, Reporter()).prefix / "aarch64-conda-linux-gnu" / "sysroot"
+    system = prepared("cpu", "linux-aarch64")[1].prefix / "aarch64-conda-linux-gnu" / "sysroot"
     conda.install(
         conda.solve(["python 3.11.*"], "linux-aarch64", machine.cache / "conda"), folder, machine.cache / "conda"
     )

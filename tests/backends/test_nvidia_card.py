@@ -9,7 +9,6 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import environments
@@ -18,6 +17,7 @@ from llamawheel import libraries
 from llamawheel_build import layout
 from support import tiny_model
 from support.machine import LETTERS, MORE_LETTERS, Machine, rewrite
+from support.scores import error
 
 MAPPED = "sorted(set(re.findall(r'/.*/libcu(?:blas|dart).*', pathlib.Path('/proc/self/maps').read_text())))"
 GENERATE = f"""
@@ -58,10 +58,6 @@ def smol(template):
 def damage(machine, backend):
     (module,) = machine.site.glob(f"llamawheel_{backend}/lib/*.so")
     rewrite(module, module.read_bytes()[:1_000_000])
-
-
-def error(found, expected):
-    return float(np.sum((np.array(found) - expected) ** 2) / np.sum(np.array(expected) ** 2))
 
 
 def test_cuda_is_chosen_by_itself_and_runs_on_nvidias_wheels(machine, smol):
@@ -109,13 +105,13 @@ def test_it_shares_cublas_with_torch_in_either_order(machine, smol, torch_first)
 
 
 @pytest.mark.parametrize("value", ["", "-1"])
-def test_r13_a_hidden_card_stays_hidden_through_vulkan(machine, value):
+def test_a_hidden_card_stays_hidden_through_vulkan(machine, value):
     report = machine.load(CUDA_VISIBLE_DEVICES=value)
     assert (report["selected"]["name"], report["warnings"]) == ("CPU", [])
     assert [report["backends"][name]["status"] for name in ("cuda", "vulkan")] == ["hidden", "hidden"]
 
 
-def test_r8_a_card_without_kernels_is_rejected_with_both_architectures(machine):
+def test_a_card_without_kernels_is_rejected_with_both_architectures(machine):
     card = machine.doctor()["selected"]["architecture"]
     facts = json.loads((machine.site / "llamawheel_cuda13" / "manifest.json").read_text())["runtime"]
     for change, status, words in (
@@ -132,14 +128,14 @@ def test_r8_a_card_without_kernels_is_rejected_with_both_architectures(machine):
         assert words in report["backends"]["cuda"]["reason"]
 
 
-def test_r2_a_card_without_its_wheel_gets_the_install_command(machine):
+def test_a_card_without_its_wheel_gets_the_install_command(machine):
     for each in machine.site.glob("llamawheel_*.dist-info/entry_points.txt"):
         each.unlink()
     (warning,) = machine.load()["warnings"]
     assert "llamawheel[cuda13]" in warning
 
 
-def test_r19_a_model_on_a_nearly_full_card_is_offloaded_in_part_or_not_at_all(machine, smol):
+def test_a_model_on_a_nearly_full_card_is_offloaded_in_part_or_not_at_all(machine, smol):
     code = f"""
         import ctypes
         llamawheel.load(backend="cuda")

@@ -6,13 +6,12 @@ import re
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import environments
 from llamawheel_build import host, verify
 from llamawheel_build.errors import VerificationError
-from support import tiny_model
+from support import scores, tiny_model
 from support.builds import work_folder
 from support.machine import Machine
 
@@ -137,7 +136,7 @@ def test_a_tiny_model_gives_the_cpus_logits_with_its_products_on_the_stand_in(tm
         answer([expected, scores("sycl"), [line for line in lines if "MUL_MAT)" in line]])
     """
     expected, found, nodes = machine.script(code, tiny_model.write(tmp_path / "tiny.gguf", kind=kind))
-    error = np.sum((np.array(found) - expected) ** 2) / np.sum(np.array(expected) ** 2)
+    error = scores.error(found, expected)
     print(f"normalised squared error {error:.1e}, {len(nodes)} products scheduled")
     # For quantized weights the CPU rounds activations to 8 bits, and the device does not always.
     assert error < (1e-5 if kind == "F32" else 5e-3)

@@ -11,7 +11,7 @@ from support.unpacked import machine_with
 
 @pytest.fixture
 def machine(tmp_path):
-    folder = os.environ.get("LLAMAWHEEL_TEST_GPU_WHEELHOUSE") or pytest.skip("the CUDA and Vulkan wheels are missing")
+    folder = os.environ.get("LLAMAWHEEL_TEST_GPU_WHEELHOUSE") or pytest.skip("wheels are missing: nox -s without_card")
     if libraries.find("libcuda.so.1", []):
         pytest.skip("a machine without an NVIDIA driver is missing")
     return machine_with(tmp_path, folder, "llamawheel", "llamawheel_cuda13", "llamawheel_vulkan")
@@ -30,11 +30,11 @@ def place(machine, path):
     return str(file.parent)
 
 
-def test_r1_without_a_driver_the_reason_names_it(machine):
+def test_without_a_driver_the_reason_names_it(machine):
     assert "libcuda.so.1 is not installed" in reason_for(machine, "cuda", "no_driver")
 
 
-def test_r3_a_vendor_library_of_another_major_version_is_named_with_the_one_that_is_wanted(machine):
+def test_a_vendor_library_of_another_major_version_is_named_with_the_one_that_is_wanted(machine):
     if libraries.find("libcublasLt.so.13", []):
         pytest.skip("a machine without CUDA 13's cuBLAS is missing")
     for name in ("libcudart.so.13", "libcublasLt.so.12"):
@@ -45,12 +45,12 @@ def test_r3_a_vendor_library_of_another_major_version_is_named_with_the_one_that
     assert 'pip install "nvidia-cublas>=13,<14"' in reason
 
 
-def test_r8_a_toolkits_stub_is_no_driver(machine):
+def test_a_toolkits_stub_is_no_driver(machine):
     machine.env["LD_LIBRARY_PATH"] = place(machine, "cuda/lib/stubs/libcuda.so.1")
     assert "a toolkit's stub" in reason_for(machine, "cuda", "no_driver")
 
 
-def test_r11_mesas_software_renderer_is_no_gpu(machine):
+def test_mesas_software_renderer_is_no_gpu(machine):
     found = glob.glob("/usr/share/vulkan/icd.d/lvp_icd*.json") or pytest.skip("Mesa's lavapipe is missing")
     machine.env["VK_DRIVER_FILES"] = found[0]
     assert "vulkan: it finds no device" in reason_for(machine, "vulkan", "no_device")

@@ -7,6 +7,7 @@ import pytest
 
 from llamawheel_build import host, layout
 from support.machine import LETTERS
+from support.scores import error
 
 SOURCES = Path(__file__).parent / "kernels"
 AVX2, AVX512 = ["avx2", "fma", "f16c"], ["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"]
@@ -44,5 +45,4 @@ def test_a_model_gets_upstreams_scores_within_rounding(machine, smol):
         answer(model.logits("A") + model.logits({LETTERS * 6!r}))
     """
     ours, upstream = machine.script(code, smol), machine.script(code, smol, GGML_CPU_LW_KERNELS="0")
-    error = sum((a - b) ** 2 for a, b in zip(ours, upstream, strict=True)) / sum(b * b for b in upstream)
-    assert 0 < error < 2e-3
+    assert 0 < error(ours, upstream) < 2e-3

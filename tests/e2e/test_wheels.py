@@ -18,8 +18,9 @@ from llamawheel import manifest as runtime_manifest
 from llamawheel.native import SIGNATURES
 from llamawheel.report import plain
 from llamawheel_build import elf, layout, process, recipe_model, schema, wheelfile
-from support.builds import work_folder
+from support.builds import copy_checkout, work_folder
 from support.machine import LETTERS, MORE_LETTERS, Machine, install, pip
+from support.origins import commit_all
 
 
 def run(*command, **options):
@@ -146,15 +147,7 @@ def test_the_same_wheel_runs_on_other_pythons(tmp_path, wheelhouse, smol, versio
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The checkout as it is now, committed, under a path with a space and an accent."""
-    if not shutil.which("git"):
-        pytest.skip("git is missing")
-    folder = tmp_path_factory.mktemp("git") / "a b é"
-    for name in ("build_backend", "native", "recipes", "runtime", "vendor", "wheels"):
-        shutil.copytree(layout.ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(layout.ROOT / name, folder)
-    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Test"]):
-        run("git", *words, cwd=folder)
+    commit_all(folder := copy_checkout(tmp_path_factory.mktemp("git") / "a b é"))
     return folder
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from llamawheel_build import host, layout, pipeline, toolchain
-from llamawheel_build.progress import Reporter
+from llamawheel_build import host, layout
+from support.builds import prepared
 
 STAND_IN = Path(__file__).parent / "stand_in"
 _CALL_MODULE = """
@@ -124,9 +124,7 @@ class Builder:
 
 @pytest.fixture(scope="session")
 def managed():
-    """The managed toolchain of the default cache, which is installed if it is not there."""
-    machine = host.detect()
-    return toolchain.prepare(pipeline.resolve(pipeline.Request(recipe="rpc"), machine), machine, Reporter())
+    return prepared("rpc")[1]
 
 
 @pytest.fixture(scope="session")
@@ -158,15 +156,3 @@ def plain(first_builder):
 def builder(first_builder, plain, tmp_path):
     """Starts from the warm cache of `plain`, in a working directory of its own."""
     return first_builder.changed(folder=tmp_path)
-
-
-@pytest.fixture(scope="session")
-def copy_checkout():
-    def copy(folder):
-        for name in ("build_backend", "native", "recipes", "runtime", "vendor", "wheels"):
-            shutil.copytree(layout.ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "dist"))
-        for name in ("LICENSE", "README.md", "pyproject.toml"):
-            shutil.copy(layout.ROOT / name, folder)
-        return folder
-
-    return copy

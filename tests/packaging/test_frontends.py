@@ -10,7 +10,8 @@ import pytest
 
 from llamawheel_build import __version__, layout
 from llamawheel_build.wheelfile import read_manifest
-from unit.builder.local_origins import commit_all
+from support.builds import copy_checkout
+from support.origins import commit_all
 
 STUB = layout.ROOT / "wheels" / "rpc"
 
@@ -46,7 +47,7 @@ def test_pip_builds_a_variants_folder(builder, plain, pip, run):
     assert_same_wheel(builder.folder, plain)
 
 
-def test_pip_builds_a_git_url_in_an_isolated_environment(builder, plain, pip, run, copy_checkout):
+def test_pip_builds_a_git_url_in_an_isolated_environment(builder, plain, pip, run):
     repository = copy_checkout(builder.folder / "repository")
     commit_all(repository)
     url = f"git+{repository.as_uri()}#subdirectory=wheels/rpc"
@@ -107,7 +108,7 @@ def test_the_metadata_that_an_installer_resolves_by_is_the_wheels(builder, plain
     assert (info / "entry_points.txt").read_bytes() == plain.member("/entry_points.txt")
 
 
-def test_the_builder_works_from_its_own_wheel_with_no_checkout(builder, plain, run, copy_checkout):
+def test_the_builder_works_from_its_own_wheel_with_no_checkout(builder, plain, run):
     checkout = copy_checkout(builder.folder / "checkout")
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", checkout)
     shutil.rmtree(checkout)

@@ -4,14 +4,15 @@ import fcntl
 import signal
 import sys
 import threading
-import time
 
 import pytest
 import tomli_w
 
 from llamawheel_build import tree, upstream
 from llamawheel_build.source import Source
-from unit.builder.local_origins import Index, tar_of
+from support.builds import copy_checkout
+from support.machine import eventually
+from support.origins import Index, tar_of
 
 # gcc starts its passes through this. It spoils the compilation of init.cpp as the file `order` says.
 WRAPPER = """#!{python} -S
@@ -39,13 +40,6 @@ STOPS = pytest.mark.parametrize(
 )
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-
-
 def is_unlocked(path):
     with path.open() as file:
         try:
@@ -53,14 +47,6 @@ def is_unlocked(path):
         except BlockingIOError:
             return False
     return True
-
-
-@pytest.fixture(autouse=True)
-def children_hear_ctrl_c():
-    """A shell starts a background job with SIGINT ignored, which its children would inherit."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="module")
@@ -117,17 +103,17 @@ def test_a_disk_that_fills_in_mid_build_is_named_and_the_rerun_resumes(builder, 
 def test_a_builder_stopped_in_mid_build_takes_its_compilers_with_it(builder, wrapped, spoil, stop, status):
     folder, _ = wrapped
     child = spoil("wait")
-    wait_for((folder / "waiting").exists)
+    eventually((folder / "waiting").exists)
     child.send_signal(stop)
     builder.finish(child, status)
-    wait_for(lambda: is_unlocked(folder / "alive"))
+    eventually(lambda: is_unlocked(folder / "alive"))
     assert_resumes(builder, wrapped)
 
 
 def test_of_two_builds_at_once_the_second_waits_and_compiles_nothing(builder, wrapped, spoil):
     folder, built = wrapped
     first = spoil("wait")
-    wait_for((folder / "waiting").exists)
+    eventually((folder / "waiting").exists)
     second = builder.start("build", folder / "wrapped.toml")
     said = second.stderr.readline()
     (folder / "order").write_text("")
@@ -140,7 +126,7 @@ def test_of_two_builds_at_once_the_second_waits_and_compiles_nothing(builder, wr
 
 
 @pytest.fixture
-def pinned(builder, copy_checkout):
+def pinned(builder):
     """A checkout whose lock names the stand-in, on an index of the test's own."""
     source = Source(builder.source, tuple(tree.walk(builder.source)))
     found = source.identify("0" * 40)
@@ -169,7 +155,7 @@ def test_downloads_that_are_cut_short_in_every_way_leave_nothing_behind(pinned):
 
         index.send = stall
         child = builder.start("build", "rpc", **variables)
-        wait_for(stalled.is_set)
+        eventually(stalled.is_set)
         child.send_signal(stop)
         builder.finish(child, status)
         over.set()

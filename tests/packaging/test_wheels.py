@@ -13,6 +13,7 @@ import tomli_w
 from elftools.elf.elffile import ELFFile
 
 from llamawheel_build import __version__, audit, elf
+from support.builds import copy_checkout
 
 INFO = f"llamawheel_rpc-{__version__}.dist-info"
 AWKWARD = [
@@ -113,7 +114,7 @@ def test_the_plan_tells_the_truth_and_awkward_text_stays_text(builder):
     assert [each["file"] for each in plan["artifacts"]] == list(built.manifest["files"])
 
 
-def test_other_folders_with_spaces_and_accents_give_the_same_bytes(builder, plain, new_cache, copy_checkout):
+def test_other_folders_with_spaces_and_accents_give_the_same_bytes(builder, plain, new_cache):
     odd = builder.folder / "a b" / "é"
     elsewhere = builder.changed(
         root=copy_checkout(odd / "checkout"),

@@ -1,9 +1,27 @@
-from llamawheel_build import host, pipeline, toolchain
+"""The builder's own view of a build, and copies of the checkout."""
+
+import shutil
+
+from llamawheel_build import host, layout, pipeline, toolchain
 from llamawheel_build.progress import Reporter
+
+
+def prepared(recipe, platform=None, **settings):
+    """The plan, and its toolchain, which is installed if it is not there."""
+    machine = host.detect()
+    plan = pipeline.resolve(pipeline.Request(recipe=recipe, platform=platform, settings=settings), machine)
+    return plan, toolchain.prepare(plan, machine, Reporter())
 
 
 def work_folder(recipe, **settings):
     """The plan, and the folder in which it was built."""
-    machine = host.detect()
-    plan = pipeline.resolve(pipeline.Request(recipe=recipe, settings=settings), machine)
-    return plan, pipeline.work_folder(plan, toolchain.prepare(plan, machine, Reporter()), machine)
+    plan, compilers = prepared(recipe, **settings)
+    return plan, pipeline.work_folder(plan, compilers, host.detect())
+
+
+def copy_checkout(folder):
+    for name in ("build_backend", "native", "recipes", "runtime", "vendor", "wheels"):
+        shutil.copytree(layout.ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "dist"))
+    for name in ("LICENSE", "README.md", "noxfile.py", "pyproject.toml"):
+        shutil.copy(layout.ROOT / name, folder)
+    return folder

@@ -6,8 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from llamawheel_build import __version__, host, layout, pipeline, source, toolchain, upstream
+from llamawheel_build import __version__, host, layout, source, upstream
 from llamawheel_build.progress import Reporter
+from support.builds import prepared
 
 SOURCES = Path(__file__).parent.parent / "e2e" / "stand_ins"
 DRIVER = "libstand-in-driver.so.1"
@@ -23,9 +24,7 @@ _FACTS = {
 class StandIns:
     def __init__(self, folder, core_libraries):
         machine = host.detect()
-        self._compilers = toolchain.prepare(
-            pipeline.resolve(pipeline.Request(recipe="rpc"), machine), machine, Reporter()
-        )
+        self._compilers = prepared("rpc")[1]
         self.headers = source.fetch_pinned(upstream.read_lock(layout.SOURCE_LOCK), machine, Reporter()).folder / "ggml"
         self.folder, self.c_compiler = folder, self._compilers.c_compiler
         self.driver = self.compile(DRIVER, SOURCES / "driver.c", "-w")

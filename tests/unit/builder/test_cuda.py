@@ -25,7 +25,7 @@ def test_the_default_has_machine_code_for_six_generations_and_each_is_a_release(
         ("120a,sm_120a,12.0", ["sm_120"]),
     ],
 )
-def test_b5_an_architecture_is_understood_as_people_write_it(planned, text, expected):
+def test_an_architecture_is_understood_as_people_write_it(planned, text, expected):
     assert planned("cuda13", "-o", f"arch={text}")["options"]["arch"] == expected
 
 
@@ -39,13 +39,13 @@ def test_b5_an_architecture_is_understood_as_people_write_it(planned, text, expe
         ("cuda13 -D GGML_VULKAN=ON", ["build the recipe vulkan"]),
     ],
 )
-def test_b4_what_cannot_work_is_refused_with_what_can(command, arguments, words):
+def test_what_cannot_work_is_refused_with_what_can(command, arguments, words):
     status, _, errors = command("plan", *arguments.split())
     assert status == 2
     assert [each for each in words if each not in errors] == []
 
 
-def test_b4_native_is_every_card_of_this_machine_or_an_error(with_programs, tmp_path):
+def test_native_is_every_card_of_this_machine_or_an_error(with_programs, tmp_path):
     def resolve(printed):
         machine = with_programs({"bin/nvidia-smi": printed})
         return pipeline.resolve(pipeline.Request(recipe="cuda13", settings={"arch": "Native"}), machine).options["arch"]
@@ -65,7 +65,7 @@ def test_amd_cards_are_read_from_the_kernel(with_programs, tmp_path):
     assert cards.architectures(with_programs({}), tmp_path) == {"gfx90a", "gfx1100"}
 
 
-def test_b3_nvcc_is_held_against_the_recipe_and_the_host_compiler(with_programs, plan_of, tmp_path):
+def test_nvcc_is_held_against_the_recipe_and_the_host_compiler(with_programs, plan_of, tmp_path):
     def prepare(recipe, gcc):
         refusal = "host_config.h:1:2: error: #error -- unsupported GNU version! gcc versions later than 15"
         nvcc = f"""

@@ -11,7 +11,7 @@ from llamawheel_build.progress import Reporter
     ("setting", "expected"),
     [("arch=gfx90a:xnack-", "gfx90a"), ("arch=GFX1100,gfx1030", "gfx1030;gfx1100"), ("GPU_TARGETS=gfx942", "gfx942")],
 )
-def test_b5_architectures_are_normalised(planned, setting, expected):
+def test_architectures_are_normalised(planned, setting, expected):
     assert planned("hip", "-o", setting)["cmake_defines"]["CMAKE_HIP_ARCHITECTURES"] == expected
 
 

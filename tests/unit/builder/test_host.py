@@ -5,7 +5,7 @@ import pytest
 
 from llamawheel_build import host
 from llamawheel_build.schema import Table
-from unit.builder.local_origins import write_tree
+from support.origins import write_tree
 
 GIB = 1 << 30
 V2 = {"proc/self/cgroup": "0::/jobs/ours\n"}

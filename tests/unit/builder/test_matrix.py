@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 from llamawheel_build import audit, layout, matrix, pipeline, platforms, toolchain
 from llamawheel_build.errors import ToolchainError
 from llamawheel_build.progress import Reporter
+from support.builds import copy_checkout
 
 ENTRIES = list(matrix.entries())
 WORKFLOW = layout.ROOT / ".github" / "workflows" / "wheels.yml"
@@ -121,10 +121,7 @@ def test_this_machines_compilers_are_not_taken_for_another_platform(plan_for, ma
 
 
 def test_a_made_up_recipe_is_everywhere_with_no_other_edit(tmp_path):
-    for name in ("build_backend", "recipes", "vendor"):
-        shutil.copytree(layout.ROOT / name, tmp_path / name)
-    for name in ("noxfile.py", "pyproject.toml"):
-        shutil.copy(layout.ROOT / name, tmp_path)
+    copy_checkout(tmp_path)
     recipe = 'kind = "backend"\nbuild.modules = ["ggml-blas"]\nreleases.debug.build_type = "Debug"\n'
     (tmp_path / "recipes" / "made-up.toml").write_text(recipe)
 

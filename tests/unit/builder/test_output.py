@@ -8,7 +8,7 @@ import pytest
 
 from llamawheel_build import cache, manifest, render, tree, wheelfile, wheelhouse
 from llamawheel_build.progress import Reporter
-from unit.builder.local_origins import write_tree
+from support.origins import write_tree
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from llamawheel_build.errors import InputError, SourceError
 from llamawheel_build.pin import move_pin
 from llamawheel_build.progress import Reporter
 from llamawheel_build.schema import Table
-from unit.builder.local_origins import Index, commit_all, git, tar_of, write_tree
+from support.origins import Index, commit_all, git, tar_of, write_tree
 
 FILES = {
     "CMakeLists.txt": "set(LLAMA_VERSION_MAJOR 2)\nset(LLAMA_VERSION_MINOR 1)\nset(LLAMA_VERSION_PATCH 0)\n",

@@ -13,7 +13,7 @@ from llamawheel_build import conda, layout, toolchain, toolchain_lock
 from llamawheel_build.errors import InputError, ToolchainError
 from llamawheel_build.progress import Reporter
 from llamawheel_build.schema import Table
-from unit.builder.local_origins import write_tree
+from support.origins import write_tree
 
 GCC_12 = {"__GNUC__": 12, "__GNUC_MINOR__": 2}
 
