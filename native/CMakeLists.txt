@@ -61,6 +61,8 @@ include(cmake/libllama.cmake)
 if(LLAMAWHEEL_KIND STREQUAL "core")
     include(cmake/core.cmake)
     include(cmake/cpu_variants.cmake)
+elseif(LLAMAWHEEL_KIND STREQUAL "tools")
+    include(cmake/tools.cmake)
 endif()
 
 foreach(target IN LISTS LLAMAWHEEL_TARGETS)

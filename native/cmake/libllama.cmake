@@ -10,35 +10,6 @@ if(NOT upstream_groups)
 endif()
 
 llamawheel_sources(sources llama)
-set_target_properties(llama PROPERTIES UNITY_BUILD OFF)
-
-# Replaces those of `sources` that match by groups of `size`.
-function(llamawheel_regroup name pattern size level)
-    set(members "${sources}")
-    list(FILTER members INCLUDE REGEX "${pattern}")
-    list(FILTER sources EXCLUDE REGEX "${pattern}")
-    list(LENGTH members count)
-    set(first 0)
-    while(first LESS count)
-        list(SUBLIST members ${first} ${size} part)
-        llamawheel_group(group "${name}-${first}" ${part})
-        llamawheel_optimise(llama ${level} "${group}")
-        list(APPEND groups "${group}")
-        math(EXPR first "${first} + ${size}")
-    endwhile()
-    set(sources "${sources}" PARENT_SCOPE)
-    set(groups "${groups}" PARENT_SCOPE)
-endfunction()
-
-set(groups "")
-if(LLAMAWHEEL_PINNED)
-    llamawheel_regroup(models "/src/models/[^/]+$" 48 -Os) # a size that keeps files with the same static names apart
-    llamawheel_regroup(memory "/src/llama-(kv-cache|memory)[^/]*$" 16 -O2)
-    llamawheel_regroup(files "/src/llama(-adapter|-arch|-chat|-mmap|-model-loader|-model-saver|-quant)?\\.cpp$" 16 -Os)
-else()
-    llamawheel_regroup(models "/src/models/[^/]+$" 16 -Os) # the groups that upstream makes
-endif()
-
 foreach(source IN LISTS sources)
     if(source MATCHES "/llama-(model|context)\\.cpp$")
         llamawheel_optimise(llama -Os "${source}")
@@ -46,4 +17,12 @@ foreach(source IN LISTS sources)
         llamawheel_optimise(llama -O2 "${source}")
     endif()
 endforeach()
-set_property(TARGET llama PROPERTY SOURCES ${groups} ${sources})
+
+set_target_properties(llama PROPERTIES UNITY_BUILD OFF)
+if(LLAMAWHEEL_PINNED)
+    llamawheel_regroup(llama files "/src/llama(-adapter|-arch|-chat|-mmap|-model-loader|-model-saver|-quant)?\\.cpp$" 16 -Os)
+    llamawheel_regroup(llama memory "/src/llama-(kv-cache|memory)[^/]*$" 16 -O2)
+    llamawheel_regroup(llama models "/src/models/[^/]+$" 48 -Os) # a size that keeps files with the same static names apart
+else()
+    llamawheel_regroup(llama models "/src/models/[^/]+$" 16 -Os) # the groups that upstream makes
+endif()
