@@ -1,38 +1,11 @@
 """Real llama.cpp: wheels from the builder, installed by pip in clean environments."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import smollm
-from llamawheel_build import process
 from support import tiny_model
 from support.machine import Machine, install
 from support.stand_ins import StandIns
-
-# One for each CPU that is emulated, and the best for this one.
-VARIANTS = "sse42,sandybridge,haswell,native"
-
-
-@pytest.fixture(scope="session")
-def variants():
-    return VARIANTS
-
-
-@pytest.fixture(scope="session")
-def wheelhouse(tmp_path_factory):
-    """LLAMAWHEEL_TEST_WHEELHOUSE names wheels that are built already, such as those of a release."""
-    if given := os.environ.get("LLAMAWHEEL_TEST_WHEELHOUSE"):
-        return Path(given).resolve()
-    folder = tmp_path_factory.mktemp("wheelhouse")
-    arguments = ["build", "cpu", "rpc", "tools", "-o", f"cpu_variants={VARIANTS}", "--out", folder]
-    subprocess.run(
-        [sys.executable, "-m", "llamawheel_build", *arguments], env=os.environ | process.python_path(), check=True
-    )
-    return folder
 
 
 @pytest.fixture(scope="session")
