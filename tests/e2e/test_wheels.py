@@ -165,7 +165,8 @@ def test_the_builder_installed_elsewhere_builds_the_same_core(tmp_path, reposito
         assert built.read_bytes() == expected.read()
 
 
-def test_pip_installs_the_core_from_its_folder(tmp_path, repository, variants, core):
+def test_pip_installs_the_core_from_its_folder(tmp_path, repository, variants, core, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "0")  # most of the time that pip takes to set up a build
     venv.create(tmp_path / "venv", symlinks=True)
     pip(
         tmp_path / "venv" / "bin" / "python",
