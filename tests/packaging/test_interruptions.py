@@ -1,6 +1,7 @@
 """Kills, full disks and second builders leave no half wheel and no poisoned cache."""
 
 import fcntl
+import functools
 import signal
 import sys
 import threading
@@ -38,6 +39,8 @@ os.execvp(command[0], command)
 STOPS = pytest.mark.parametrize(
     ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)], ids=["Ctrl-C", "SIGKILL"]
 )
+# A whole build comes before what is waited for.
+wait_for = functools.partial(eventually, seconds=120)
 
 
 def is_unlocked(path):
@@ -103,17 +106,17 @@ def test_a_disk_that_fills_in_mid_build_is_named_and_the_rerun_resumes(builder, 
 def test_a_builder_stopped_in_mid_build_takes_its_compilers_with_it(builder, wrapped, spoil, stop, status):
     folder, _ = wrapped
     child = spoil("wait")
-    eventually((folder / "waiting").exists)
+    wait_for((folder / "waiting").exists)
     child.send_signal(stop)
     builder.finish(child, status)
-    eventually(lambda: is_unlocked(folder / "alive"))
+    wait_for(lambda: is_unlocked(folder / "alive"))
     assert_resumes(builder, wrapped)
 
 
 def test_of_two_builds_at_once_the_second_waits_and_compiles_nothing(builder, wrapped, spoil):
     folder, built = wrapped
     first = spoil("wait")
-    eventually((folder / "waiting").exists)
+    wait_for((folder / "waiting").exists)
     second = builder.start("build", folder / "wrapped.toml")
     said = second.stderr.readline()
     (folder / "order").write_text("")
@@ -155,7 +158,7 @@ def test_downloads_that_are_cut_short_in_every_way_leave_nothing_behind(pinned):
 
         index.send = stall
         child = builder.start("build", "rpc", **variables)
-        eventually(stalled.is_set)
+        wait_for(stalled.is_set)
         child.send_signal(stop)
         builder.finish(child, status)
         over.set()

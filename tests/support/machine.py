@@ -46,7 +46,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never came about"

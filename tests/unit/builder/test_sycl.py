@@ -114,7 +114,7 @@ def test_the_system_toolchain_is_oneapi_or_a_clang_that_knows_sycl(plan_of, mach
 
     found = prepare(ONEAPI_ROOT=str(root))
     assert (found.description, found.cxx_compiler.name) == ("icx 2025.3.1", "icpx")
-    assert root / "mkl/latest" in found.prefixes
+    assert root / "mkl/latest/lib" in found.folders_for(plan_of("sycl-intel", toolchain="system").runtime)
     fake_compiler(root / "compiler/latest/bin/icpx", "__INTEL_LLVM_COMPILER 20240201", knows_sycl=True)
     with pytest.raises(ToolchainError, match=r"icx 2024\.2\.1, but >=2025\.3,<2025\.4 is needed"):
         prepare(ONEAPI_ROOT=str(root))
