@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import upstream_build
-from llamawheel_build import host, layout
+from llamawheel_build import host
 from results import Figure
 from rounds import Usage, interleave, usage
+from support.builds import copy_checkout
 from support.shelves import hollow_wheel
 
 # The dearest file of libllama, and the dearest of all: the CPU variants need seven forms of it.
@@ -22,10 +23,7 @@ class Checkout:
     """A copy of the builder with a cache of its own, in which only the compilers and the source are there already."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.cache = folder, folder / "cache"
-        for part in layout.FOLDERS:
-            shutil.copytree(part, folder / part.relative_to(layout.ROOT))
-        shutil.copy(layout.LICENSE, folder)
+        self.folder, self.cache = copy_checkout(folder), folder / "cache"
         self.cache.mkdir()
         for name in ("toolchain", "source"):
             (self.cache / name).symlink_to(host.detect().cache / name)
