@@ -1,0 +1,34 @@
+// Small helpers for all of the kernels.
+#pragma once
+
+#include "ptx.cuh"
+
+namespace lw {
+
+constexpr int warp_size = 32;
+
+template <typename T> LW_SHARED_INLINE constexpr T divide_up(T dividend, T divisor) {
+    return (dividend + divisor - 1)/divisor;
+}
+
+template <typename T> LW_SHARED_INLINE constexpr T take_min(T a, T b) { return a < b ? a : b; }
+template <typename T> LW_SHARED_INLINE constexpr T take_max(T a, T b) { return a > b ? a : b; }
+
+template <typename T> LW_INLINE T load(const void * source) { return *static_cast<const T *>(source); }
+template <typename T> LW_INLINE void store(void * target, T value) { *static_cast<T *>(target) = value; }
+
+LW_INLINE int get_lane() { return threadIdx.x % warp_size; }
+
+// The shuffle tells the compiler that the whole warp has the same value.
+LW_INLINE int get_warp() { return shuffle(int(threadIdx.x/warp_size), 0); }
+
+// Every lane gets the sum of its `lanes` neighbours.
+template <int lanes = warp_size> LW_INLINE float sum_lanes(float value) {
+#pragma unroll
+    for (int mask = 1; mask < lanes; mask *= 2) {
+        value += shuffle_xor(value, mask);
+    }
+    return value;
+}
+
+}  // namespace lw

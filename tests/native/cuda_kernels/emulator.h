@@ -1,0 +1,142 @@
+// Stands in for native/cuda/kernels/ptx.cuh, so that the kernels run on a CPU. Each CUDA thread is a fiber.
+//
+// It is as hostile as CUDA allows. A warp runs alone until its block's next barrier. Shared memory starts as NaNs, and an
+// asynchronous copy writes NaNs at once and its bytes only when it is waited for.
+#ifndef LW_PTX_CUH
+#define LW_PTX_CUH
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "ggml.h"
+#include "gpu.h"
+
+#define __global__
+#define __launch_bounds__(...)
+#define LW_INLINE inline
+#define LW_SHARED_INLINE inline
+#define LW_ARGUMENT const
+
+struct alignas(8) int2 { int x, y; };
+struct alignas(8) uint2 { uint32_t x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) uint4 { uint32_t x, y, z, w; };
+struct alignas(16) float4 { float x, y, z, w; };
+
+inline uint2 threadIdx, blockIdx, gridDim;
+
+namespace emulator {
+
+// What one lane shows to the others.
+struct Offer {
+    alignas(16) uint8_t bytes[48];
+};
+
+void          run_grid(const lw::Grid & grid, const std::function<void()> & kernel);
+const Offer * exchange(const void * value, size_t bytes);  // returns those of all lanes
+void          wait_at_barrier();
+uint8_t *     get_shared_memory();
+void          start_copy(void * to, const void * from, int bytes);
+void          commit_copies();
+void          finish_copies(size_t pending);
+
+template <typename To, typename From> To reinterpret(const From & from) {
+    To to;
+    memcpy(&to, &from, sizeof(to));
+    return to;
+}
+
+inline float widen_bf16(uint32_t bits) { return reinterpret<float>(bits << 16); }
+inline float widen_f16(uint32_t bits) { return ggml_fp16_to_fp32(uint16_t(bits)); }
+
+template <float (*widen)(uint32_t)> void multiply_matrices(float4 & sums, uint2 upper, uint2 lower, uint2 b) {
+    float  own[3][4];
+    size_t index = 0;
+    for (const uint2 operand : {upper, lower, b}) {
+        const float values[4] = {widen(operand.x), widen(operand.x >> 16), widen(operand.y), widen(operand.y >> 16)};
+        memcpy(own[index++], values, sizeof(values));
+    }
+    const Offer * lanes = exchange(own, sizeof(own));
+    const auto    dot   = [&](int half, int column) {
+        float sum = 0;
+        for (int t = 0; t < 4; t++) {
+            const float * a = reinterpret_cast<const float *>(lanes[threadIdx.x % 32/4*4 + t].bytes) + 4*half;
+            const float * b = reinterpret_cast<const float *>(lanes[(threadIdx.x % 4*2 + column)*4 + t].bytes) + 8;
+            sum += a[0]*b[0] + a[1]*b[1] + a[2]*b[2] + a[3]*b[3];
+        }
+        return sum;
+    };
+    sums = {sums.x + dot(0, 0), sums.y + dot(0, 1), sums.z + dot(1, 0), sums.w + dot(1, 1)};
+}
+
+}  // namespace emulator
+
+namespace lw {
+
+template <typename Argument> void launch(Gpu &, void (*kernel)(Argument), const Grid & grid, Argument argument) {
+    emulator::run_grid(grid, [&] { kernel(argument); });
+}
+
+using emulator::commit_copies;
+using emulator::get_shared_memory;
+
+inline void sync_block() { emulator::wait_at_barrier(); }
+inline void sync_warp() { emulator::exchange("", 0); }
+inline int  find_first_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
+inline int  add_atomically(int * counter, int value) { return (*counter += value) - value; }
+
+inline uint32_t ballot(bool vote) {
+    const emulator::Offer * lanes = emulator::exchange(&vote, 1);
+    uint32_t                votes = 0;
+    for (int lane = 0; lane < 32; lane++) {
+        votes |= uint32_t(lanes[lane].bytes[0]) << lane;
+    }
+    return votes;
+}
+
+template <typename T> T shuffle(T value, int lane) { return emulator::reinterpret<T>(emulator::exchange(&value, sizeof(T))[lane]); }
+template <typename T> T shuffle_xor(T value, int mask) { return shuffle(value, threadIdx.x % 32 ^ mask); }
+
+inline void wait_for_previous_kernel() {}
+inline void start_next_kernel() {}
+
+inline void prefetch_line_to_l2(const void * source) { (void) *static_cast<const volatile uint8_t *>(source); }
+
+inline void prefetch_to_l2(const void * source, uint32_t bytes) {
+    GGML_ASSERT((reinterpret_cast<uintptr_t>(source) | bytes) % 16 == 0);
+    prefetch_line_to_l2(static_cast<const uint8_t *>(source) + bytes - 1);
+}
+
+inline void copy_async(void * to, const void * from, int bytes = 16) { emulator::start_copy(to, from, bytes); }
+template <int pending> void wait_for_copies() { emulator::finish_copies(pending); }
+
+inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+    uint32_t result = 0;
+    for (int i = 0; i < 4; i++) {
+        result |= uint32_t((uint64_t(high) << 32 | low) >> 8*(selector >> 4*i & 7) & 0xFF) << 8*i;
+    }
+    return result;
+}
+
+inline uint32_t funnel_shift_right(uint32_t low, uint32_t high, int bits) { return (uint64_t(high) << 32 | low) >> bits; }
+
+inline uint32_t pack_bf16(float first, float second) {
+    return ggml_fp32_to_bf16(first).bits | uint32_t(ggml_fp32_to_bf16(second).bits) << 16;
+}
+
+inline uint32_t pack_f16(float first, float second) { return ggml_fp32_to_fp16(first) | uint32_t(ggml_fp32_to_fp16(second)) << 16; }
+inline float    unpack_f16(uint32_t bits) { return emulator::widen_f16(bits); }
+
+inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
+    using emulator::widen_bf16;
+    return pack_bf16(widen_bf16(a)*widen_bf16(b) + widen_bf16(c), widen_bf16(a >> 16)*widen_bf16(b >> 16) + widen_bf16(c >> 16));
+}
+
+constexpr auto mma_bf16 = emulator::multiply_matrices<emulator::widen_bf16>;
+constexpr auto mma_f16  = emulator::multiply_matrices<emulator::widen_f16>;
+
+}  // namespace lw
+
+#endif
