@@ -1,7 +1,7 @@
 // Times our CUDA kernels alone, for tuning. It needs neither ggml nor a wheel, and builds in seconds:
 //
 //     k=native/cuda/kernels
-//     nvcc -O3 -use_fast_math -arch=native -t0 -I$k benchmarks/cuda_kernels.cu $k/{gemv,grouped_gemm,rope,attention}.cu
+//     nvcc -O3 -use_fast_math -arch=native -t0 -I$k benchmarks/cuda_kernels.cu $k/{gemv*,grouped_gemm,rope,attention}.cu
 //
 // Each figure is the time of one layer, in a CUDA graph of 16 layers with weights of their own. The values are noise.
 // An argument chooses the rows whose titles contain it.
@@ -22,7 +22,7 @@ using lw::WeightType;
 
 constexpr int    layers         = 16;
 constexpr size_t layer_bytes    = size_t(512) << 20;
-constexpr size_t prefetch_bytes = size_t(16) << 20;
+constexpr size_t prefetch_bytes = size_t(0) << 20;
 
 void check(cudaError_t status) {
     if (status != cudaSuccess) {
@@ -73,6 +73,7 @@ struct TimedGpu final : lw::Gpu {
 
     void launch(const void * kernel, const lw::Grid & grid, void * argument) override {
         check(lw::launch_on_stream(0, stream, kernel, grid, argument, overlaps));
+        has_spacer = false;
     }
 
     void *  borrow_scratch(size_t) override { return scratch; }

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import gguf
-
 import models
 from inference import measure_bandwidth
 from results import Figure
 from rounds import capture_output, run_interleaved
+from traffic import read_traffic
 
 CASES = ("moe", "kv", "depth", "types", "sequences", "dense")
 _UPSTREAM = {"GGML_CPU_LW_KERNELS": "0"}
@@ -60,7 +59,7 @@ class KernelBench:
             self._list_releases(model, 256, 32) | {"memory": partial(measure_bandwidth, self.threads)}
         )
         yield from _compare_phases(model.stem, runs["ours"], "the release", runs["the release"])
-        gigabytes = _count_bytes_per_token(model) / 1e9
+        gigabytes = read_traffic(model).weights / 1e9
         rates = [generation * gigabytes for _, generation in runs["ours"]]
         yield Figure("Weights read while generating", model.stem, "GB/s", rates, "memory", _take(runs["memory"], 0))
 
@@ -165,14 +164,3 @@ def _take(runs: Sequence[Speeds], column: int) -> list[float]:
 def _compare_phases(case: str, ours: Sequence[Speeds], baseline: str, theirs: Sequence[Speeds]) -> Iterator[Figure]:
     for column, measure in enumerate(("Prompt", "Generation")):
         yield Figure(measure, case, "tokens/s", _take(ours, column), baseline, _take(theirs, column))
-
-
-def _count_bytes_per_token(model: Path) -> float:
-    """Counts the chosen experts, and the embeddings only if they are the output layer too."""
-    reader = gguf.GGUFReader(model)
-    architecture = reader.fields["general.architecture"].contents()
-    used, experts = (reader.fields[f"{architecture}.{key}"].contents() for key in ("expert_used_count", "expert_count"))
-    sizes = {tensor.name: int(tensor.n_bytes) for tensor in reader.tensors}
-    if "output.weight" in sizes:
-        del sizes["token_embd.weight"]
-    return float(sum(size * used / experts if "_exps" in name else size for name, size in sizes.items()))

@@ -24,6 +24,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 namespace {
 
@@ -240,9 +241,13 @@ int64_t pad_vectors(int64_t vectors) {
 }
 
 // The smallest batch that goes to cuBLAS at compute capability `cc`, or 0 for never.
-// The environment variable applies from Ampere on. The default applies only on Hopper, where a gain was measured.
+// The environment variables apply from Ampere on. The default applies only on Hopper, where a gain was measured.
 int64_t get_min_batch(int cc) {
     static const int64_t configured = [] {  // -1 if it is not set
+        const char * kernels = getenv("GGML_CUDA_LW_KERNELS");
+        if (kernels && strcmp(kernels, "0") == 0) {
+            return int64_t(0);
+        }
         const char * text = getenv("GGML_CUDA_DENSE_MIN_BATCH");
         if (!text || !*text) {
             return int64_t(-1);

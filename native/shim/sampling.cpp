@@ -26,6 +26,16 @@ namespace {
 
 constexpr int32_t penalty_window = 64;
 constexpr float first_band_width = 3;
+constexpr int32_t scan_width = 64;
+
+// Among `scan_width` logits. It has no branch, so that the compiler vectorizes it: a GPU waits while we sample.
+bool has_logit_above(const float *logits, float threshold) {
+    int32_t above = 0;
+    for (int32_t index = 0; index < scan_width; index++) {
+        above += logits[index] > threshold;
+    }
+    return above > 0;
+}
 
 // Among equal logits the first token wins, as it does in upstream's greedy sampler.
 void select_top_logits(const float *logits, int32_t count, int32_t wanted, Candidates &kept) {
@@ -38,12 +48,18 @@ void select_top_logits(const float *logits, int32_t count, int32_t wanted, Candi
     }
     std::make_heap(kept.begin(), kept.end(), likelier);
     float threshold = kept.front().logit;
-    for (llama_token token = wanted; token < count; token++) {
-        if (logits[token] > threshold) {
-            std::pop_heap(kept.begin(), kept.end(), likelier);
-            kept.back() = {token, logits[token], 0};
-            std::push_heap(kept.begin(), kept.end(), likelier);
-            threshold = kept.front().logit;
+    for (llama_token first = wanted; first < count; first += scan_width) {
+        const llama_token end = std::min(first + scan_width, count);
+        if (end - first == scan_width && !has_logit_above(logits + first, threshold)) {
+            continue;
+        }
+        for (llama_token token = first; token < end; token++) {
+            if (logits[token] > threshold) {
+                std::pop_heap(kept.begin(), kept.end(), likelier);
+                kept.back() = {token, logits[token], 0};
+                std::push_heap(kept.begin(), kept.end(), likelier);
+                threshold = kept.front().logit;
+            }
         }
     }
     std::sort_heap(kept.begin(), kept.end(), likelier);

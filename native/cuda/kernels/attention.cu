@@ -39,6 +39,7 @@ struct Plan {
     Attention op;
     int       blocks_per_kv_head;
     int       splits;
+    int when;  // TUNING
     void *    partials;  // as [sequence][head][split], if there are several splits
 };
 
@@ -241,8 +242,9 @@ template <int head_size> __global__ void __launch_bounds__(threads, 2) attend(LW
 
     prefetch_step<head_size>(op, k_head, v_head, first_step);
     prefetch_step<head_size>(op, k_head, v_head, first_step + step_stride);
+    if (plan.when == 0) start_next_kernel();
     wait_for_previous_kernel();
-    start_next_kernel();
+    if (plan.when == 1) start_next_kernel();
 
     Key           key = read_key(op, sequence, first_step);
     const float * q   = op.q + sequence*op.q_sequence_stride + (first_head + get_lane()/4)*op.q_head_stride;
@@ -253,6 +255,7 @@ template <int head_size> __global__ void __launch_bounds__(threads, 2) attend(LW
         key = next_key;
     }
 
+    start_next_kernel();
     auto * warp_partials = reinterpret_cast<Partial<head_size> *>(get_shared_memory());  // as [head][warp]
     attention.write_partials(warp_partials + warp, warps + 1);
     sync_block();
@@ -274,21 +277,21 @@ template <int head_size> __global__ void __launch_bounds__(threads, 2) attend(LW
 
 template <int head_size> __global__ void __launch_bounds__(head_size) merge_splits(LW_ARGUMENT Plan plan) {
     const int head = blockIdx.x, sequence = blockIdx.y;
-    wait_for_previous_kernel();
     start_next_kernel();
+    wait_for_previous_kernel();
     const auto * partials = static_cast<const Partial<head_size> *>(plan.partials);
     const Merged merged   = merge_partials(partials + (sequence*plan.op.heads + head)*plan.splits, plan.splits, threadIdx.x);
     store_output(plan.op, sequence, head, threadIdx.x, merged);
 }
 
 template <int head_size> bool launch_attention(Gpu & gpu, const Attention & op) {
-    const int max_unsplit_keys = knob("LW_UNSPLIT", 512);  // up to here, a second launch costs more than it saves
+    const int max_unsplit_keys = knob("LW_UNSPLIT", 256);  // up to here, a second launch costs more than it saves
     const int min_split_keys   = knob("LW_SPLIT_KEYS", 128);
 
-    Plan plan{op, divide_up(op.heads/op.kv_heads, block_heads), 1, nullptr};
+    Plan plan{op, divide_up(op.heads/op.kv_heads, block_heads), 1, knob("LW_ATT_WHEN", 0), nullptr};
     const int head_blocks = op.kv_heads*plan.blocks_per_kv_head;
     if (op.keys > max_unsplit_keys) {
-        plan.splits = take_max(1, take_min(op.keys/min_split_keys, knob("LW_ATT_BLOCKS", 2)*gpu.sms/(head_blocks*op.sequences)));
+        plan.splits = take_max(1, take_min(op.keys/min_split_keys, knob("LW_ATT_BLOCKS", 1)*gpu.sms/(head_blocks*op.sequences)));
     }
     if (plan.splits > 1) {
         plan.partials = gpu.borrow_scratch(sizeof(Partial<head_size>)*op.sequences*op.heads*plan.splits);

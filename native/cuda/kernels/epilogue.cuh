@@ -9,13 +9,8 @@
 namespace lw {
 
 // `index` is the token, or the expert.
-LW_INLINE float sum_addends(const Matrix & matrix, int index, int row) {
-    float sum = 0;
-#pragma unroll
-    for (const Addend & addend : matrix.addends) {
-        sum += addend.values ? addend.values[size_t(index)*addend.stride + row] : 0.0f;
-    }
-    return sum;
+LW_INLINE const float * find_addend(const Addend & addend, int index, int row) {
+    return addend.values ? addend.values + size_t(index)*addend.stride + row : nullptr;
 }
 
 LW_INLINE float times_sigmoid(float factor, float x) { return factor/(1 + expf(-x)); }

@@ -1,15 +1,16 @@
-// GGUF's quantized blocks, dequantized in registers to BF16 for the tensor cores.
+// GGUF's quantized blocks, unpacked in registers to one byte for each weight: weight = scale*quant - min.
 //
 // A row of weights is cut into units of 256, and a unit into 16 runs of 16. Four lanes share a unit. An MMA does not care
 // in which order it gets k, so each lane takes the four runs that are cheapest to read together: its quarter.
 //
 // Each format is a struct that holds one quarter, with
 //   unit_bytes                 the size of a unit
+//   groups                     how many scales a quarter has, for equal shares of its runs
+//   centre                     the middle of the quants' range. They are signed if it is 0, and otherwise below 128
 //   locate_run(quarter, run)   which of the unit's runs that is
 //   a constructor              reads the quarter of the unit at `offset` in shared memory
-//   dequantize(run, word)      weights 4*word to 4*word + 3 of the run, as two pairs
-//
-// A byte below 128 becomes the BF16 number 128 + byte when 0x43 is put above it. Subtracting the offset is then exact.
+//   unpack(run, word)          quants 4*word to 4*word + 3 of the run
+//   scales, mins               of each group
 #pragma once
 
 #include "ops.h"
@@ -18,24 +19,6 @@
 namespace lw {
 
 constexpr int unit_weights = 256;
-
-constexpr uint32_t bf16_ones        = 0x3F803F80;
-constexpr uint32_t bf16_minus_ones  = 0xBF80BF80;
-constexpr uint32_t bf16_minus_zeros = 0x80008000;
-
-LW_INLINE uint32_t repeat_bf16(float value) { return pack_bf16(value, value); }
-
-LW_INLINE uint2 spread_bytes(uint32_t bytes, uint32_t upper_bytes) {
-    return {permute_bytes(bytes, upper_bytes, 0x4140), permute_bytes(bytes, upper_bytes, 0x4342)};
-}
-
-// (byte - offset)*scale + bias for each of four bytes.
-template <int offset> LW_INLINE uint2 scale_bytes(uint32_t bytes, uint32_t scale, uint32_t bias = bf16_minus_zeros) {
-    constexpr uint32_t minus_offsets = (0xC300 + offset)*0x10001u;
-    const uint2 raised = spread_bytes(bytes, 0x43434343);
-    return {fma_bf16(fma_bf16(raised.x, bf16_ones, minus_offsets), scale, bias),
-            fma_bf16(fma_bf16(raised.y, bf16_ones, minus_offsets), scale, bias)};
-}
 
 LW_INLINE uint32_t take_nibbles(uint32_t bytes, bool high) { return (high ? bytes >> 4 : bytes) & 0x0F0F0F0F; }
 
@@ -62,17 +45,28 @@ LW_INLINE void read_unaligned_run(const uint8_t * shared, int offset, uint32_t *
     }
 }
 
-struct ConsecutiveRuns {
+template <int group_count, int middle> struct Quarter {
+    static constexpr int groups = group_count;
+    static constexpr int centre = middle;
+
+    float scales[groups];
+    float mins[groups];
+
     static LW_INLINE int locate_run(int quarter, int run) { return 4*quarter + run; }
+
+    // For a format whose centre is a weight of 0.
+    LW_INLINE void set_scale(int group, float scale) {
+        scales[group] = scale;
+        mins[group]   = centre*scale;
+    }
 };
 
 // Two blocks, each an F16 scale and `block_words` words of quants. Together they are aligned to 4 bytes.
-template <int block_words> struct TwoScaledBlocks : ConsecutiveRuns {
+template <int block_words, int middle> struct TwoScaledBlocks : Quarter<2, middle> {
     static constexpr int quarter_bytes = 2*(2 + 4*block_words);
     static constexpr int unit_bytes    = 4*quarter_bytes;
 
     uint32_t quants[2][block_words];
-    uint32_t scales[2];
 
     LW_INLINE TwoScaledBlocks(const uint8_t * shared, int offset, int quarter) {
         uint32_t words[2*block_words + 1];
@@ -85,73 +79,50 @@ template <int block_words> struct TwoScaledBlocks : ConsecutiveRuns {
             quants[0][i] = permute_bytes(words[i], words[i + 1], 0x5432);
             quants[1][i] = words[block_words + 1 + i];
         }
-        scales[0] = repeat_bf16(unpack_f16(words[0]));
-        scales[1] = repeat_bf16(unpack_f16(words[block_words] >> 16));
+        this->set_scale(0, unpack_f16(words[0]));
+        this->set_scale(1, unpack_f16(words[block_words] >> 16));
     }
 };
 
-struct Q4_0 : TwoScaledBlocks<4> {
+struct Q4_0 : TwoScaledBlocks<4, 8> {
     using TwoScaledBlocks::TwoScaledBlocks;
 
-    LW_INLINE uint2 dequantize(int run, int word) const {
-        return scale_bytes<8>(take_nibbles(quants[run/2][word], run % 2), scales[run/2]);
-    }
+    LW_INLINE uint32_t unpack(int run, int word) const { return take_nibbles(quants[run/2][word], run % 2); }
 };
 
-struct Q8_0 : TwoScaledBlocks<8> {
+struct Q8_0 : TwoScaledBlocks<8, 0> {
     using TwoScaledBlocks::TwoScaledBlocks;
 
-    // A signed byte is (128 + its low seven bits) - (128 + its sign bit's 128), and BF16 holds both exactly.
-    static LW_INLINE uint32_t scale_signed(uint32_t raised, uint32_t scale) {
-        const uint32_t quant = fma_bf16(raised & 0xFF80FF80, bf16_minus_ones, raised & 0xFF7FFF7F);
-        return fma_bf16(quant, scale, bf16_minus_zeros);
-    }
-
-    LW_INLINE uint2 dequantize(int run, int word) const {
-        const uint2 raised = spread_bytes(quants[run/2][run % 2*4 + word], 0x43434343);
-        return {scale_signed(raised.x, scales[run/2]), scale_signed(raised.y, scales[run/2])};
-    }
+    LW_INLINE uint32_t unpack(int run, int word) const { return quants[run/2][run % 2*4 + word]; }
 };
 
 // What Q4_K and Q5_K share: 16 bytes with a 6-bit scale and min for each 32 weights, and the low nibbles at the end.
-// The quants are centred before they are scaled, so that rounding the scale and the min to BF16 costs less.
-template <int block_bytes, int centre> struct ScalesAndMins : ConsecutiveRuns {
+template <int block_bytes, int middle> struct ScalesAndMins : Quarter<2, middle> {
     static constexpr int unit_bytes = block_bytes;
 
     uint32_t nibbles[8];
-    uint32_t scales[2], biases[2];
 
     LW_INLINE ScalesAndMins(const uint8_t * shared, int offset, int quarter) {
         read_aligned_run(shared, offset + block_bytes - 128 + 32*quarter, nibbles);
         read_aligned_run(shared, offset + block_bytes - 112 + 32*quarter, nibbles + 4);
 
-        const uint4 header = load<uint4>(shared + offset);
-        const auto  unpack_six_bits = [&](uint32_t early, uint32_t late_nibbles) {
-            const uint32_t four = quarter < 2 ? early & 0x3F3F3F3F : late_nibbles | (early >> 2 & 0x30303030);
-            return four >> (quarter % 2*16);
-        };
-        const uint32_t scale_quants = unpack_six_bits(header.y, take_nibbles(header.w, false));
-        const uint32_t min_quants   = unpack_six_bits(header.z, take_nibbles(header.w, true));
+        // Four bytes at once: this quarter's two scales, and its two mins.
+        const uint4    header = load<uint4>(shared + offset);
+        const uint32_t pick   = quarter % 2 ? 0x7632 : 0x5410;
+        const uint32_t early  = permute_bytes(header.y, header.z, pick);
+        const uint32_t late   = take_nibbles(permute_bytes(header.w, header.w >> 4, pick), false) | (early >> 2 & 0x30303030);
+        const uint32_t values = quarter < 2 ? early & 0x3F3F3F3F : late;
 #pragma unroll
         for (int group = 0; group < 2; group++) {
-            const float scale   = unpack_f16(header.x)*uint8_t(scale_quants >> 8*group);
-            const float minimum = unpack_f16(header.x >> 16)*uint8_t(min_quants >> 8*group);
-            scales[group] = repeat_bf16(scale);
-            biases[group] = repeat_bf16(centre*scale - minimum);
+            this->scales[group] = unpack_f16(header.x)*int(permute_bytes(values, 0, 0x4440 + group));
+            this->mins[group]   = unpack_f16(header.x >> 16)*int(permute_bytes(values, 0, 0x4442 + group));
         }
     }
 
-    LW_INLINE uint2 dequantize_with(uint32_t high_bits, int run, int word) const {
-        const uint32_t quants = take_nibbles(nibbles[run % 2*4 + word], run/2) | high_bits;
-        return scale_bytes<centre>(quants, scales[run/2], biases[run/2]);
-    }
+    LW_INLINE uint32_t unpack(int run, int word) const { return take_nibbles(nibbles[run % 2*4 + word], run/2); }
 };
 
-struct Q4_K : ScalesAndMins<144, 8> {
-    using ScalesAndMins::ScalesAndMins;
-
-    LW_INLINE uint2 dequantize(int run, int word) const { return dequantize_with(0, run, word); }
-};
+using Q4_K = ScalesAndMins<144, 8>;
 
 struct Q5_K : ScalesAndMins<176, 16> {
     uint32_t fifth_bits[8];
@@ -165,18 +136,18 @@ struct Q5_K : ScalesAndMins<176, 16> {
         }
     }
 
-    LW_INLINE uint2 dequantize(int run, int word) const {
-        return dequantize_with(fifth_bits[run % 2*4 + word] << (4 - run/2) & 0x10101010, run, word);
+    LW_INLINE uint32_t unpack(int run, int word) const {
+        return ScalesAndMins::unpack(run, word) | (fifth_bits[run % 2*4 + word] << (4 - run/2) & 0x10101010);
     }
 };
 
 // 128 bytes of low nibbles, 64 of high bits, a signed scale for each run, and an F16 scale. Blocks are aligned to 2 bytes.
-struct Q6_K {
+// The six bits go to the top of a byte, with the highest flipped, which makes a signed quant of four times their value.
+struct Q6_K : Quarter<4, 0> {
     static constexpr int unit_bytes = 210;
 
     uint32_t nibbles[8];
     uint32_t high_bits[4];
-    uint32_t scales[4];
 
     static LW_INLINE int locate_run(int quarter, int run) { return quarter/2*8 + 2*run + quarter % 2; }
 
@@ -186,45 +157,45 @@ struct Q6_K {
         read_unaligned_run(shared, column + 64*half, nibbles);
         read_unaligned_run(shared, column + 64*half + 32, nibbles + 4);
         read_unaligned_run(shared, column + 128 + 32*half, high_bits);
-        const float scale = unpack_f16(load<uint16_t>(shared + offset + 208));
+        const float scale = unpack_f16(load<uint16_t>(shared + offset + 208))/4;
 #pragma unroll
         for (int run = 0; run < 4; run++) {
-            scales[run] = repeat_bf16(scale*load<int8_t>(shared + offset + 192 + locate_run(quarter, run)));
+            set_scale(run, scale*load<int8_t>(shared + offset + 192 + locate_run(quarter, run)));
         }
     }
 
-    LW_INLINE uint2 dequantize(int run, int word) const {
-        const uint32_t high = (run < 3 ? high_bits[word] << (4 - 2*run) : high_bits[word] >> 2) & 0x30303030;
-        return scale_bytes<32>(take_nibbles(nibbles[run % 2*4 + word], run/2) | high, scales[run]);
+    LW_INLINE uint32_t unpack(int run, int word) const {
+        const uint32_t low  = run < 2 ? nibbles[run*4 + word] << 2 : nibbles[(run - 2)*4 + word] >> 2;
+        const uint32_t high = (high_bits[word] ^ 0xAAAAAAAA) << (6 - 2*run);
+        return (low & 0x3C3C3C3C) | (high & 0xC0C0C0C0);
     }
 };
 
-// Blocks of 17 bytes: a power of two, and 32 floats of 4 bits (E2M1).
-struct MXFP4 : ConsecutiveRuns {
+// Blocks of 17 bytes: a power of two, and 32 floats of 4 bits (E2M1). A quant is 12 + twice such a float.
+struct MXFP4 : Quarter<2, 12> {
     static constexpr int unit_bytes = 136;
 
     uint32_t nibbles[2][4];
-    uint32_t scales[2];
 
     LW_INLINE MXFP4(const uint8_t * shared, int offset, int quarter) {
 #pragma unroll
         for (int block = 0; block < 2; block++) {
             const int start = offset + 17*(2*quarter + block);
-            scales[block] = shared[start]*0x00800080u;
+            set_scale(block, view_as_float(uint32_t(shared[start]) << 23)/2);
             read_unaligned_run(shared, start + 1, nibbles[block]);
         }
     }
 
-    // The product copies a nibble to BF16's sign, and to the end of its exponent. That gives the value times 2^-126.
-    static LW_INLINE uint32_t scale_floats(uint32_t two_nibbles, uint32_t scale) {
-        constexpr uint32_t two_to_the_126 = 0x7E807E80;
-        const uint32_t value = fma_bf16(two_nibbles*0x1040 & 0x81C081C0, two_to_the_126, bf16_minus_zeros);
-        return fma_bf16(value, scale, bf16_minus_zeros);
+    // The quants of the low four nibbles, from a table for each sign.
+    static LW_INLINE uint32_t look_up(uint32_t codes) {
+        const uint32_t positive = permute_bytes(0x0F0E0D0C, 0x18141210, codes);
+        const uint32_t negative = permute_bytes(0x090A0B0C, 0x00040608, codes);
+        return permute_bytes(positive, negative, 0x3210 | (codes >> 1 & 0x4444));
     }
 
-    LW_INLINE uint2 dequantize(int run, int word) const {
-        const uint2 spread = spread_bytes(take_nibbles(nibbles[run/2][word], run % 2), 0);
-        return {scale_floats(spread.x, scales[run/2]), scale_floats(spread.y, scales[run/2])};
+    LW_INLINE uint32_t unpack(int run, int word) const {
+        const uint32_t codes = nibbles[run/2][word];
+        return permute_bytes(look_up(codes), look_up(codes >> 16), run % 2 ? 0x7531 : 0x6420);
     }
 };
 

@@ -16,6 +16,9 @@ class Gpu {
     int    sms;
     size_t shared_bytes_per_sm;
 
+    // Whether the previous kernel holds just over half of every SM. It affects speed only. See gemv.cu.
+    bool has_spacer = false;
+
     // Enqueues a kernel that takes one argument. It may start before the previous kernel has ended.
     virtual void launch(const void * kernel, const Grid & grid, void * argument) = 0;
 

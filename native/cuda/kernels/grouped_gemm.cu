@@ -14,21 +14,18 @@
 //       move the weights from the warp's slot to registers
 //       start to copy the next unit's weights and activations
 //       dequantize once, and multiply with each group of 8 columns
+#include "bf16_product.cuh"
 #include "epilogue.cuh"
-#include "tile.cuh"
 
 namespace lw {
 namespace {
 
-#ifndef LW_GEMM_WARPS
-#define LW_GEMM_WARPS 8
-#endif
-constexpr int warps           = LW_GEMM_WARPS;
+constexpr int warps           = 8;
 constexpr int threads         = warps*warp_size;
 constexpr int group_columns   = 8;
 constexpr int max_groups      = 8;
 constexpr int batch_columns   = max_groups*group_columns;
-constexpr int column_stride   = activation_bytes + token_padding;
+constexpr int column_stride   = bf16_unit_bytes + 64;  // neighbours are in different banks
 constexpr int buffer_bytes    = batch_columns*column_stride;
 constexpr int sorting_threads = Matmul::max_experts + 1;
 
@@ -102,7 +99,7 @@ __global__ void __launch_bounds__(threads) convert_input(LW_ARGUMENT Plan plan) 
 #pragma unroll 4
     for (int k = 8*get_lane(); k < plan.units*unit_weights; k += unit_weights) {
         const uint4 values = k < plan.op.k ? pack_activations(load<float4>(input + k), load<float4>(input + k + 4)) : uint4{};
-        store(plan.activations + row*plan.units*activation_bytes + 2*k, values);
+        store(plan.activations + row*plan.units*bf16_unit_bytes + 2*k, values);
     }
 }
 
@@ -113,7 +110,8 @@ LW_INLINE void store_column(const Plan & plan, int expert, int column, int tile,
     const int      new_rows = tile*plan.tiling.rows_apart;
     const int      row      = take_min(new_rows, matrix.rows - plan.tiling.rows_apart) + get_lane()/4;
     const auto     add_bias = [&](float sum, const Matrix & source, int index) {
-        return expert < 0 ? 0.0f : sum + sum_addends(source, expert, index);
+        const float * bias = expert < 0 ? nullptr : find_addend(source.addends[0], expert, index);
+        return bias ? sum + *bias : sum;
     };
     float * output = matrix.output + size_t(column)*matrix.rows;
     if (op.glu.activation != Activation::none) {
@@ -150,7 +148,7 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
         for (int i = 0; i < warp_columns; i++) {
             const size_t row = shuffle(input_row, i);
             if (i*warps + warp < groups*group_columns) {
-                copy_async(target + i*warps*column_stride, source + row*(plan.units*activation_bytes));
+                copy_async(target + i*warps*column_stride, source + row*(plan.units*bf16_unit_bytes));
             }
         }
         commit_copies();
@@ -168,15 +166,15 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
         const uint8_t * activations  = buffers + unit % 2*buffer_bytes + get_lane()/4*column_stride;
         constexpr int   group_stride = group_columns*column_stride;
         switch (groups) {
-            case 2:  fragment.template multiply<2>(activations, group_stride, sums); break;
-            case 4:  fragment.template multiply<4>(activations, group_stride, sums); break;
-            case 6:  fragment.template multiply<6>(activations, group_stride, sums); break;
-            default: fragment.template multiply<8>(activations, group_stride, sums); break;
+            case 2:  multiply_in_bf16<2>(fragment, activations, group_stride, sums); break;
+            case 4:  multiply_in_bf16<4>(fragment, activations, group_stride, sums); break;
+            case 6:  multiply_in_bf16<6>(fragment, activations, group_stride, sums); break;
+            default: multiply_in_bf16<8>(fragment, activations, group_stride, sums); break;
         }
     }
 }
 
-template <typename Format> __global__ void __launch_bounds__(threads, 16/warps) grouped_gemm(LW_ARGUMENT Plan plan) {
+template <typename Format> __global__ void __launch_bounds__(threads, 2) grouped_gemm(LW_ARGUMENT Plan plan) {
     const int batch_blocks = divide_up(plan.tiling.tiles, warps);
     wait_for_previous_kernel();
     const Batch batch = plan.batches[blockIdx.x/batch_blocks];
@@ -211,7 +209,7 @@ bool run_grouped_gemm(Gpu & gpu, const Matmul & op) {
     plan.max_batches = columns/batch_columns + take_min(columns, op.routing.experts + 1);
 
     const size_t shared_bytes = 2*buffer_bytes + warps*plan.tiling.count_slot_bytes();
-    const size_t input_bytes  = count_input_rows(op)*plan.units*activation_bytes;
+    const size_t input_bytes  = count_input_rows(op)*plan.units*bf16_unit_bytes;
     if (shared_bytes > gpu.share_sm(1)) {
         return false;
     }

@@ -76,9 +76,13 @@ int ggml_cuda_lw_compute(ggml_backend_cuda_context & ctx, const ggml_cgraph * gr
     if (!is_enabled(ctx.device)) {
         return 0;
     }
-    BackendGpu       gpu(ctx);
+    thread_local bool has_spacer = false;
+
+    BackendGpu gpu(ctx);
+    gpu.has_spacer = has_spacer;
     lw::Cursor       cursor(graph, first);
     const lw::Kernel kernel = lw::run_nodes(gpu, cursor);
+    has_spacer = kernel == lw::Kernel::gemv && gpu.has_spacer;
     if (kernel != lw::Kernel::none) {
         log_first_use(kernel);
     }

@@ -2,6 +2,7 @@
 //
 //   [RMS_NORM MUL]  one to three of (MUL_MAT [ADD [ADD]])  [GLU of two]
 //                   one or two of (MUL_MAT_ID [ADD_ID])    [GLU of two]
+#include <algorithm>
 #include <climits>
 
 #include "match.h"
@@ -83,6 +84,7 @@ bool take_product(Cursor & cursor, MatmulNodes & nodes, size_t max_addends) {
         return false;
     }
     Product product{matmul, {}, matmul};
+    max_addends = std::min<size_t>(max_addends, matmul->src[2] ? 1 : 2);
     while (product.addends.size() < max_addends && take_addend(trial, product)) {}
     nodes.products.push_back(product);
     cursor = trial;

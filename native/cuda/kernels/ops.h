@@ -29,7 +29,7 @@ struct Matrix {
     WeightType      type;
     const uint8_t * weights;  // aligned to 16 bytes
     int             rows;     // at least 16
-    Addend          addends[2];
+    Addend          addends[2];  // experts have only the first
     float *         output;
 };
 

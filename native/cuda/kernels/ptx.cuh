@@ -38,6 +38,8 @@ LW_INLINE void sync_block() { __syncthreads(); }
 LW_INLINE void sync_warp() { __syncwarp(); }
 LW_INLINE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
 LW_INLINE int find_first_bit(uint32_t bits) { return __ffs(bits) - 1; }
+LW_INLINE int round_to_int(float value) { return __float2int_rn(value); }
+LW_INLINE float view_as_float(uint32_t bits) { return __uint_as_float(bits); }
 LW_INLINE int add_atomically(int * counter, int value) { return atomicAdd(counter, value); }
 template <typename T> LW_INLINE T shuffle(T value, int lane) { return __shfl_sync(~0u, value, lane); }
 template <typename T> LW_INLINE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
@@ -56,7 +58,7 @@ LW_INLINE void start_next_kernel() {
 }
 
 // A hint, so it is safe before the wait. Both arguments are multiples of 16.
-LW_INLINE void prefetch_to_l2([[maybe_unused]] const void * source, [[maybe_unused]] uint32_t bytes) {
+LW_INLINE void prefetch_to_l2(const void * source, uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 #endif
@@ -64,14 +66,22 @@ LW_INLINE void prefetch_to_l2([[maybe_unused]] const void * source, [[maybe_unus
 
 LW_INLINE void prefetch_line_to_l2(const void * source) { asm volatile("prefetch.global.L2 [%0];" ::"l"(source)); }
 
-// Starts a copy of 16 bytes to shared memory.
-LW_INLINE void copy_async([[maybe_unused]] void * to, [[maybe_unused]] const void * from) {
+// Starts a copy of 16 bytes to shared memory. It takes no cache hint, which ptxas 13.0 to 13.3 turn into illegal instructions.
+LW_INLINE void copy_async(void * to, const void * from) {
+#if defined(LW_EVICT)  // TUNING
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from), "l"(policy) : "memory");
+#elif defined(LW_256)
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+#else
     LW_FROM_SM_80(asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                                ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory"));
+#endif
 }
 
 // The same, but all after the first `bytes` is zero, and is not read.
-LW_INLINE void copy_async([[maybe_unused]] void * to, [[maybe_unused]] const void * from, [[maybe_unused]] int bytes) {
+LW_INLINE void copy_part_async(void * to, const void * from, int bytes) {
     LW_FROM_SM_80(asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                                ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes) : "memory"));
 }
@@ -83,7 +93,7 @@ template <int pending> LW_INLINE void wait_for_copies() {
     LW_FROM_SM_80(asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory"));
 }
 
-// Each nibble of `selector` picks one of the eight bytes.
+// Each of the low four nibbles of `selector` picks one of the eight bytes, by its low three bits.
 LW_INLINE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
     return __byte_perm(low, high, selector);
 }
@@ -91,13 +101,13 @@ LW_INLINE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector)
 LW_INLINE uint32_t funnel_shift_right(uint32_t low, uint32_t high, int bits) { return __funnelshift_r(low, high, bits); }
 
 // A "pair" is two 16-bit floats in one word, with the first in its low half.
-LW_INLINE uint32_t pack_bf16([[maybe_unused]] float first, [[maybe_unused]] float second) {
+LW_INLINE uint32_t pack_bf16(float first, float second) {
     uint32_t pair = 0;
     LW_FROM_SM_80(asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first)));
     return pair;
 }
 
-LW_INLINE uint32_t pack_f16([[maybe_unused]] float first, [[maybe_unused]] float second) {
+LW_INLINE uint32_t pack_f16(float first, float second) {
     uint32_t pair = 0;
     LW_FROM_SM_80(asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first)));
     return pair;
@@ -110,7 +120,7 @@ LW_INLINE float unpack_f16(uint32_t bits) {
     return value;
 }
 
-LW_INLINE uint32_t fma_bf16([[maybe_unused]] uint32_t a, [[maybe_unused]] uint32_t b, [[maybe_unused]] uint32_t c) {
+LW_INLINE uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t pair = 0;
     LW_FROM_SM_80(asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c)));
     return pair;
@@ -126,14 +136,20 @@ LW_INLINE uint32_t fma_bf16([[maybe_unused]] uint32_t a, [[maybe_unused]] uint32
         : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)                                      \
         : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y))
 
-LW_INLINE void mma_bf16([[maybe_unused]] float4 & sums, [[maybe_unused]] uint2 upper, [[maybe_unused]] uint2 lower,
-                        [[maybe_unused]] uint2 b) {
+LW_INLINE void mma_bf16(float4 & sums, uint2 upper, uint2 lower, uint2 b) {
     LW_FROM_SM_80(LW_MMA("bf16"));
 }
 
-LW_INLINE void mma_f16([[maybe_unused]] float4 & sums, [[maybe_unused]] uint2 upper, [[maybe_unused]] uint2 lower,
-                       [[maybe_unused]] uint2 b) {
+LW_INLINE void mma_f16(float4 & sums, uint2 upper, uint2 lower, uint2 b) {
     LW_FROM_SM_80(LW_MMA("f16"));
+}
+
+// The same for signed bytes, with 32 values of k, of which eight belong to t.
+LW_INLINE void mma_int8(int4 & sums, uint2 upper, uint2 lower, uint2 b) {
+    LW_FROM_SM_80(asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                      : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w)
+                      : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y)));
 }
 
 }  // namespace lw

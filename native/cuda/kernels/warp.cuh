@@ -19,11 +19,13 @@ template <typename T> LW_INLINE void store(void * target, T value) { *static_cas
 
 LW_INLINE int get_lane() { return threadIdx.x % warp_size; }
 
-// The shuffle tells the compiler that the whole warp has the same value.
-LW_INLINE int get_warp() { return shuffle(int(threadIdx.x/warp_size), 0); }
+// For a value that the whole warp has. The compiler then keeps it in a register, and does not work it out anew at each use.
+LW_INLINE int pin(int value) { return shuffle(value, 0); }
+
+LW_INLINE int get_warp() { return pin(threadIdx.x/warp_size); }
 
 // Every lane gets the sum of its `lanes` neighbours.
-template <int lanes = warp_size> LW_INLINE float sum_lanes(float value) {
+template <int lanes = warp_size, typename T> LW_INLINE T sum_lanes(T value) {
 #pragma unroll
     for (int mask = 1; mask < lanes; mask *= 2) {
         value += shuffle_xor(value, mask);

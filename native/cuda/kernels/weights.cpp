@@ -66,7 +66,7 @@ bool is_constant(const ggml_tensor * weights) {
 
 // Matmuls of one input run together, and each from its first row on, so they share the budget by their sizes.
 void choose_prefetches(Matmul & op, const ggml_tensor * ids, const Cursor & cursor) {
-    size_t budget = size_t(knob("LW_PREFETCH", 16)) << 20;
+    size_t budget = size_t(knob("LW_PREFETCH", 0)) << 20;
     if (ids) {
         prefetch_experts(op, ids, cursor, budget);
         return;

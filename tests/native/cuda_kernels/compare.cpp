@@ -9,11 +9,11 @@
 
 namespace {
 
-// Rounding both operands to BF16 gives about 1e-5 for each matmul.
-constexpr double max_squared_error = 1e-4;
+// Activations of 8 bits give about 3e-5 for each matmul, and a graph has up to three.
+constexpr double max_squared_error = 2e-4;
 
 // Of one element, relative to the largest.
-constexpr double max_single_error = 0.02;
+constexpr double max_single_error = 0.04;
 
 ggml_gallocr_ptr allocate_graph(ggml_cgraph * graph) {
     ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
@@ -94,9 +94,7 @@ bool run_case(const Case & test, TestGpu & gpu, ggml_backend_t cpu) {
     for (size_t i = 0; i < fused.kept.size(); i++) {
         error = std::max(error, measure_error(fused.kept[i], reference.kept[i]));
     }
-    // The CPU's own quantized matmuls round the activations to 8 bits.
-    const double bound    = trace.find("MUL_MAT") == std::string::npos ? max_squared_error : 5*max_squared_error;
-    const bool   is_right = !fused.kept.empty() && error <= bound && trace == test.trace;
+    const bool is_right = !fused.kept.empty() && error <= max_squared_error && trace == test.trace;
     printf("%s %s %.1e %s\n", is_right ? "right" : "WRONG", test.name.c_str(), error, trace.c_str());
     fflush(stdout);
     return is_right;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <numeric>
 
 #include "ggml.h"
 #include "gpu.h"
@@ -22,6 +23,7 @@
 struct alignas(8) int2 { int x, y; };
 struct alignas(8) uint2 { uint32_t x, y; };
 struct alignas(8) float2 { float x, y; };
+struct alignas(16) int4 { int x, y, z, w; };
 struct alignas(16) uint4 { uint32_t x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
 
@@ -51,24 +53,24 @@ template <typename To, typename From> To reinterpret(const From & from) {
 inline float widen_bf16(uint32_t bits) { return reinterpret<float>(bits << 16); }
 inline float widen_f16(uint32_t bits) { return ggml_fp16_to_fp32(uint16_t(bits)); }
 
-template <float (*widen)(uint32_t)> void multiply_matrices(float4 & sums, uint2 upper, uint2 lower, uint2 b) {
-    float  own[3][4];
-    size_t index = 0;
-    for (const uint2 operand : {upper, lower, b}) {
-        const float values[4] = {widen(operand.x), widen(operand.x >> 16), widen(operand.y), widen(operand.y >> 16)};
-        memcpy(own[index++], values, sizeof(values));
-    }
-    const Offer * lanes = exchange(own, sizeof(own));
-    const auto    dot   = [&](int half, int column) {
-        float sum = 0;
+// Each lane offers `count` values of its upper row, of its lower row, and of its column.
+template <typename T, int count, typename Sums> void add_products(Sums & sums, const Offer * lanes) {
+    const auto dot = [&](int half, int column) {
+        decltype(sums.x) sum = 0;
         for (int t = 0; t < 4; t++) {
-            const float * a = reinterpret_cast<const float *>(lanes[threadIdx.x % 32/4*4 + t].bytes) + 4*half;
-            const float * b = reinterpret_cast<const float *>(lanes[(threadIdx.x % 4*2 + column)*4 + t].bytes) + 8;
-            sum += a[0]*b[0] + a[1]*b[1] + a[2]*b[2] + a[3]*b[3];
+            const T * a = reinterpret_cast<const T *>(lanes[threadIdx.x % 32/4*4 + t].bytes) + half*count;
+            const T * b = reinterpret_cast<const T *>(lanes[(threadIdx.x % 4*2 + column)*4 + t].bytes) + 2*count;
+            sum = std::inner_product(a, a + count, b, sum);
         }
         return sum;
     };
     sums = {sums.x + dot(0, 0), sums.y + dot(0, 1), sums.z + dot(1, 0), sums.w + dot(1, 1)};
+}
+
+template <float (*widen)(uint32_t)> void multiply_matrices(float4 & sums, uint2 upper, uint2 lower, uint2 b) {
+    const auto   widen_four = [](uint2 v) { return float4{widen(v.x), widen(v.x >> 16), widen(v.y), widen(v.y >> 16)}; };
+    const float4 own[]      = {widen_four(upper), widen_four(lower), widen_four(b)};
+    add_products<float, 4>(sums, exchange(own, sizeof(own)));
 }
 
 }  // namespace emulator
@@ -85,6 +87,8 @@ using emulator::get_shared_memory;
 inline void sync_block() { emulator::wait_at_barrier(); }
 inline void sync_warp() { emulator::exchange("", 0); }
 inline int  find_first_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
+inline int  round_to_int(float value) { return int(std::lrint(value)); }
+inline float view_as_float(uint32_t bits) { return emulator::reinterpret<float>(bits); }
 inline int  add_atomically(int * counter, int value) { return (*counter += value) - value; }
 
 inline uint32_t ballot(bool vote) {
@@ -109,7 +113,8 @@ inline void prefetch_to_l2(const void * source, uint32_t bytes) {
     prefetch_line_to_l2(static_cast<const uint8_t *>(source) + bytes - 1);
 }
 
-inline void copy_async(void * to, const void * from, int bytes = 16) { emulator::start_copy(to, from, bytes); }
+inline void copy_async(void * to, const void * from) { emulator::start_copy(to, from, 16); }
+inline void copy_part_async(void * to, const void * from, int bytes) { emulator::start_copy(to, from, bytes); }
 template <int pending> void wait_for_copies() { emulator::finish_copies(pending); }
 
 inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
@@ -132,6 +137,11 @@ inline float    unpack_f16(uint32_t bits) { return emulator::widen_f16(bits); }
 inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     using emulator::widen_bf16;
     return pack_bf16(widen_bf16(a)*widen_bf16(b) + widen_bf16(c), widen_bf16(a >> 16)*widen_bf16(b >> 16) + widen_bf16(c >> 16));
+}
+
+inline void mma_int8(int4 & sums, uint2 upper, uint2 lower, uint2 b) {
+    const uint2 own[] = {upper, lower, b};
+    emulator::add_products<int8_t, 8>(sums, emulator::exchange(own, sizeof(own)));
 }
 
 constexpr auto mma_bf16 = emulator::multiply_matrices<emulator::widen_bf16>;

@@ -1,0 +1,111 @@
+#include "gemv_plan.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+namespace lw {
+namespace {
+
+constexpr int warps = GemvPlan::warps;
+
+int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
+
+int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
+int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
+
+// Gives each further block to the matrix whose blocks have the most to read.
+void deal_blocks(GemvPlan & plan, int sms) {
+    const Matmul & op    = plan.op;
+    Share * const  first = plan.shares;
+    Share * const  end   = first + count_shares(op);
+    for (Share * share = first; share < end; share++) {
+        *share = {plan_tiling(op, op.matrices[share - first]), 1, 0};
+    }
+    if (op.routing.ids) {
+        const int columns = op.tokens*op.routing.slots;
+        first->blocks = std::max(1, sms/columns);
+        plan.blocks   = std::max(sms, columns);
+        return;
+    }
+    plan.blocks = std::max(sms, count_shares(op));
+    for (int dealt = count_shares(op); dealt < plan.blocks; dealt++) {
+        std::max_element(first, end, [](const Share & a, const Share & b) {
+            return int64_t(count_block_tiles(a))*a.tiling.row_bytes < int64_t(count_block_tiles(b))*b.tiling.row_bytes;
+        })->blocks++;
+    }
+}
+
+// Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
+bool lay_out_memory(GemvPlan & plan, int bytes) {
+    constexpr int padding = 32;  // puts neighbouring tokens in different banks
+    int slot_bytes = 0;
+    for (int i = 0; i < count_shares(plan.op); i++) {
+        slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
+    }
+    const int squares = plan.op.norm.weights ? plan.columns*plan.units : 0;
+    plan.activations_offset = GemvPlan::squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
+
+    const int bytes_per_token = (bytes - plan.activations_offset - warps*slot_bytes)/plan.columns - padding;
+    const int units_that_fit  = std::max(0, bytes_per_token/int8_unit_bytes);
+    plan.slab_units   = units_that_fit >= plan.units ? plan.units : units_that_fit >> plan.split_log2 << plan.split_log2;
+    plan.token_stride = plan.slab_units*int8_unit_bytes + padding;
+    plan.rings_offset = divide_up(plan.activations_offset + plan.columns*plan.token_stride, 128)*128;
+    plan.shared_bytes = bytes;
+    for (int i = 0; i < count_shares(plan.op); i++) {
+        Share & share = plan.shares[i];
+        share.stages = std::min(knob("LW_STAGES", GemvPlan::max_stages), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
+    }
+    return plan.slab_units > 0;
+}
+
+// The slowest block's time, in tenths of what a warp needs for one unit.
+int estimate_time(const GemvPlan & plan) {
+    const int staging = plan.slab_units < plan.units ? 5*divide_up(plan.columns*plan.units, warps) : 0;
+    int       rounds  = 0;
+    for (int i = 0; i < count_shares(plan.op); i++) {
+        rounds = std::max(rounds, divide_up(count_block_tiles(plan.shares[i]), 1 << plan.teams_log2));
+    }
+    return rounds*(10*divide_up(plan.units, 1 << plan.split_log2) + knob("LW_BARRIER", 1) + staging);
+}
+
+// With the fastest split that fits.
+std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
+    std::optional<GemvPlan> best;
+    plan.teams_log2 = 0;
+    for (plan.split_log2 = 0; 2 << plan.split_log2 <= warps;) {
+        plan.split_log2++;
+    }
+    for (; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--, plan.teams_log2++) {
+        plan.rounds_per_store = GemvPlan::max_results/(plan.columns << plan.teams_log2);
+        if (plan.rounds_per_store > 0 && lay_out_memory(plan, int(bytes)) && (!best || estimate_time(plan) < estimate_time(*best))) {
+            best = plan;
+        }
+    }
+    return best;
+}
+
+}  // namespace
+
+// A block takes half of an SM where it can, so that the next GEMV fills its rings while this one runs. But two blocks of the
+// same GEMV on one SM would take twice as long. So a GEMV is a spacer, of just over half an SM, unless it follows one.
+std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
+    constexpr int margin = 1024;
+    GemvPlan      whole{};
+    whole.op      = op;
+    whole.late = knob("LW_LATE", 1); whole.ahead = knob("LW_AHEAD", 2);  // TUNING
+    whole.columns = op.routing.ids ? 1 : op.tokens;
+    whole.units   = divide_up(op.k, unit_weights);
+    deal_blocks(whole, gpu.sms);
+
+    std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - margin);
+    const auto has_short_ring = [](const Share & share) { return share.stages < knob("LW_MIN_STAGES", 2); };
+    if (!half || half->slab_units < half->units || std::any_of(half->shares, half->shares + count_shares(op), has_short_ring)) {
+        return choose_split(whole, gpu.share_sm(1));
+    }
+    half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;
+    half->shared_bytes += half->is_spacer ? 2*margin : 0;
+    return half;
+}
+
+}  // namespace lw

@@ -1,0 +1,54 @@
+// How the GEMV divides its work among blocks and warps, and its shared memory.
+//
+// One block runs on each SM, and has one matrix or one chosen expert. Its warps form teams of `split`. In each round, a
+// team multiplies one tile, and its warps take turns at the units. Each warp streams its units through a ring of slots.
+// After a few rounds the block adds up its results, of which there is one for each tile and token.
+//
+// Shared memory: zeros | the partial sums | the input's squares, by unit | the activations | the rings.
+// Activations that do not fit are staged again in each round, a slab of units at a time.
+#pragma once
+
+#include <optional>
+
+#include "int8_product.cuh"
+
+namespace lw {
+
+#ifndef LW_GEMV_WARPS
+#define LW_GEMV_WARPS 8
+#endif
+
+// The blocks that work on one matrix, or on each chosen expert.
+struct Share {
+    Tiling tiling;
+    int    blocks;
+    int    stages;  // slots in a ring
+};
+
+struct GemvPlan {
+    static constexpr int warps           = LW_GEMV_WARPS;
+    static constexpr int max_stages      = 4;
+    static constexpr int max_results     = 16;  // that are added up together, each by half a warp
+    static constexpr int partials_offset = zero_bytes;
+    static constexpr int result_floats   = (warps + 1)*tile_rows;  // as [part][row], and padding against bank conflicts
+    static constexpr int squares_offset  = partials_offset + max_results*result_floats*sizeof(float);
+
+    Matmul op;
+    Share  shares[Matmul::max_matrices];
+    int    blocks;
+    int    columns;  // that a block multiplies
+    int    units;
+    int    split_log2, teams_log2;
+    int    rounds_per_store;
+    int    slab_units;
+    int    token_stride;  // of the staged activations
+    int    activations_offset, rings_offset;
+    int    shared_bytes;
+    bool   is_spacer;
+    int late, ahead;  // TUNING
+};
+
+// Empty if the GPU has too little shared memory.
+std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op);
+
+}  // namespace lw
