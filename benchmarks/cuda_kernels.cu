@@ -20,9 +20,8 @@ namespace {
 
 using lw::WeightType;
 
-constexpr int    layers         = 16;
-constexpr size_t layer_bytes    = size_t(512) << 20;
-constexpr size_t prefetch_bytes = size_t(0) << 20;
+constexpr int    layers      = 16;
+constexpr size_t layer_bytes = size_t(512) << 20;
 
 void check(cudaError_t status) {
     if (status != cudaSuccess) {
@@ -54,7 +53,7 @@ struct TimedGpu final : lw::Gpu {
     cudaStream_t stream;
     bool         overlaps;
     uint8_t *    scratch = allocate<uint8_t>(256 << 20);
-    uint8_t *    weights = allocate<uint8_t>((layers + 1)*layer_bytes);
+    uint8_t *    weights = allocate<uint8_t>(layers*layer_bytes);
     float *      buffers = allocate<float>(4*buffer_floats);
     int64_t *    zeros   = allocate<int64_t>(1 << 16);
 
@@ -67,7 +66,7 @@ struct TimedGpu final : lw::Gpu {
         sms                 = properties.multiProcessorCount;
         shared_bytes_per_sm = properties.sharedMemPerMultiprocessor;
         overlaps            = properties.major >= 9;
-        fill_with_noise<<<1024, 256>>>(reinterpret_cast<uint32_t *>(weights), (layers + 1)*layer_bytes/4);
+        fill_with_noise<<<1024, 256>>>(reinterpret_cast<uint32_t *>(weights), layers*layer_bytes/4);
         fill_with_noise<<<1024, 256>>>(reinterpret_cast<uint32_t *>(buffers), 4*buffer_floats);
     }
 
@@ -141,19 +140,6 @@ std::vector<lw::Matmul> make_dense_layer(TimedGpu & gpu, uint8_t * next, WeightT
     return ops;
 }
 
-void add_prefetches(lw::Matmul & op, const std::vector<lw::Matmul> & later) {
-    size_t budget = getenv("LW_PREFETCH") ? size_t(atoi(getenv("LW_PREFETCH"))) << 20 : prefetch_bytes;  // TUNING
-    int    count  = 0;
-    for (const lw::Matmul & next : later) {
-        const size_t taken = std::min(budget, count_bytes(next));
-        for (int i = 0; i < next.matrix_count && count < lw::Matmul::max_prefetches; i++) {
-            const size_t bytes = count_bytes(next.matrices[i].type, next.k, next.matrices[i].rows)*taken/count_bytes(next);
-            op.prefetches[count++] = {next.matrices[i].weights, uint32_t(bytes/16*16), 0};
-        }
-        budget -= taken;
-    }
-}
-
 void run_attention(TimedGpu & gpu, uint8_t * layer, int keys, int sequences) {
     uint8_t * const k = layer + layer_bytes/2, * const v = k + layer_bytes/4;
     lw::RopeAndStore rope{sequences, 128, {gpu.get_buffer(1), 32, 4096}, {gpu.get_buffer(2), 8, 1024}, {gpu.get_buffer(3), 8, 1024}};
@@ -180,10 +166,8 @@ void report_dense(TimedGpu & gpu, WeightType type, WeightType down_type, int tok
         printf("%6.1f", gpu.time_layer([&](uint8_t * layer) { lw::run_gemv(gpu, make(layer)[index]); }));
     }
     const double microseconds = gpu.time_layer([&](uint8_t * layer) {
-        std::vector<lw::Matmul> ops = make(layer);
-        ops.push_back(make(layer + layer_bytes)[0]);
+        const std::vector<lw::Matmul> ops = make(layer);
         for (int index = 0; index < 4; index++) {
-            add_prefetches(ops[index], {ops.begin() + index + 1, ops.end()});
             lw::run_gemv(gpu, ops[index]);
             if (index == 0) {
                 run_attention(gpu, layer, 256, tokens);

@@ -21,6 +21,7 @@ from traffic import Traffic, read_traffic
 CASES = ("decode", "prefill", "depth", "sequences", "model", "start", "threshold")
 _THRESHOLD = "GGML_CUDA_DENSE_MIN_BATCH"
 _UPSTREAM = {"GGML_CUDA_LW_KERNELS": "0"}
+_BENCH = ("-m", "llamawheel", "bench")
 _TOKENS = 128
 _DEPTH = 16384
 _FIRST_TOKEN = "import llamawheel, sys, time; llamawheel.Model(sys.argv[1]).logits([1, 2, 3]); print(time.time())"
@@ -40,6 +41,13 @@ def generate(seed):
 generate(0)
 print(statistics.mean(generate(seed) for seed in (1, 2, 3)))
 """
+# The tools wheel has llama-batched-bench, but `llamawheel` has no command for it.
+_BATCHED_BENCH = """
+import os, sys
+from llamawheel._bridges import tools
+launch = tools.prepare_launch("batched-bench", sys.argv[1:])
+os.execve(launch.command[0], launch.command, launch.environ)
+"""
 
 Variables = dict[str, str]
 Speeds = dict[str, float]  # tokens per second, by title
@@ -54,13 +62,13 @@ class Subject:
     rounds: int
 
     def run_bench(self, variables: Variables, *arguments: str) -> Speeds:
-        rows: list[dict[str, Any]] = json.loads(self._run_tool("bench", variables, "-o", "json", *arguments))
+        rows: list[dict[str, Any]] = json.loads(self._run_tool(_BENCH, variables, "-o", "json", *arguments))
         return {_format_title(row): row["avg_ts"] for row in rows}
 
     def run_sequences(self, variables: Variables) -> Speeds:
         """Each number of sequences runs twice, and the first time loads its kernels."""
         sizes = ("-npp", "32", "-ntg", str(_TOKENS), "-npl", "2,4,8,2,4,8", "-c", "2048")
-        printed = self._run_tool("batched-bench", variables, *sizes, "--output-format", "jsonl")
+        printed = self._run_tool(("-c", _BATCHED_BENCH), variables, *sizes, "--output-format", "jsonl")
         rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
         return {f"decode, {row['pl']} sequences": row["speed_tg"] for row in rows}
 
@@ -104,8 +112,8 @@ class Subject:
         started = time.time()
         return self.run_script(_FIRST_TOKEN, {"LLAMAWHEEL_CACHE_DIR": str(cache)}) - started
 
-    def _run_tool(self, tool: str, variables: Variables, *arguments: str) -> str:
-        command = [str(self.python), "-m", "llamawheel", tool, "-m", str(self.model), "-fa", "on", *arguments]
+    def _run_tool(self, tool: tuple[str, ...], variables: Variables, *arguments: str) -> str:
+        command = [str(self.python), *tool, "-m", str(self.model), "-fa", "on", *arguments]
         return capture_output(command, os.environ | variables)
 
     def _compare_with_upstream(self, run: Callable[[Variables], Speeds]) -> None:

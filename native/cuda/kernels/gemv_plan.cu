@@ -7,11 +7,11 @@
 namespace lw {
 namespace {
 
-constexpr int warps = GemvPlan::warps;
-
 int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
 
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
+int count_warps(const GemvPlan & plan) { return count_gemv_warps(plan.columns); }
+int count_results(const GemvPlan & plan) { return 2*count_warps(plan); }  // that are added up together
 int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
 
 // Gives each further block to the matrix whose blocks have the most to read.
@@ -39,12 +39,14 @@ void deal_blocks(GemvPlan & plan, int sms) {
 // Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
 bool lay_out_memory(GemvPlan & plan, int bytes) {
     constexpr int padding = 32;  // puts neighbouring tokens in different banks
+    const int warps = count_warps(plan);
     int slot_bytes = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
     }
     const int squares = plan.op.norm.weights ? plan.columns*plan.units : 0;
-    plan.activations_offset = GemvPlan::squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
+    plan.squares_offset     = GemvPlan::partials_offset + count_results(plan)*GemvPlan::result_floats*int(sizeof(float));
+    plan.activations_offset = plan.squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
 
     const int bytes_per_token = (bytes - plan.activations_offset - warps*slot_bytes)/plan.columns - padding;
     const int units_that_fit  = std::max(0, bytes_per_token/int8_unit_bytes);
@@ -54,14 +56,14 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
-        share.stages = std::min(knob("LW_STAGES", GemvPlan::max_stages), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
+        share.stages = std::min(knob("LW_STAGES", 3), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
     }
     return plan.slab_units > 0;
 }
 
 // The slowest block's time, in tenths of what a warp needs for one unit.
 int estimate_time(const GemvPlan & plan) {
-    const int staging = plan.slab_units < plan.units ? 5*divide_up(plan.columns*plan.units, warps) : 0;
+    const int staging = plan.slab_units < plan.units ? 5*divide_up(plan.columns*plan.units, count_warps(plan)) : 0;
     int       rounds  = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         rounds = std::max(rounds, divide_up(count_block_tiles(plan.shares[i]), 1 << plan.teams_log2));
@@ -72,13 +74,16 @@ int estimate_time(const GemvPlan & plan) {
 // With the fastest split that fits.
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
-    plan.teams_log2 = 0;
-    for (plan.split_log2 = 0; 2 << plan.split_log2 <= warps;) {
-        plan.split_log2++;
-    }
+    plan.split_log2 = GemvPlan::max_split_log2;
+    plan.teams_log2 = count_warps(plan) >> GemvPlan::max_split_log2 == 1 ? 0 : 1;
     for (; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--, plan.teams_log2++) {
-        plan.rounds_per_store = GemvPlan::max_results/(plan.columns << plan.teams_log2);
-        if (plan.rounds_per_store > 0 && lay_out_memory(plan, int(bytes)) && (!best || estimate_time(plan) < estimate_time(*best))) {
+        const int round_results = plan.columns << plan.teams_log2;
+        if (round_results > count_results(plan) || !lay_out_memory(plan, int(bytes))) {
+            continue;
+        }
+        // A ring yields a whole tile at a time.
+        plan.rounds_per_store = plan.slab_units < plan.units ? 1 : count_results(plan)/round_results;
+        if (!best || estimate_time(plan) < estimate_time(*best)) {
             best = plan;
         }
     }
@@ -93,14 +98,13 @@ std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
     constexpr int margin = 1024;
     GemvPlan      whole{};
     whole.op      = op;
-    whole.late = knob("LW_LATE", 1); whole.ahead = knob("LW_AHEAD", 2);  // TUNING
+    whole.ahead = knob("LW_AHEAD", 0);  // TUNING
     whole.columns = op.routing.ids ? 1 : op.tokens;
     whole.units   = divide_up(op.k, unit_weights);
     deal_blocks(whole, gpu.sms);
 
     std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - margin);
-    const auto has_short_ring = [](const Share & share) { return share.stages < knob("LW_MIN_STAGES", 2); };
-    if (!half || half->slab_units < half->units || std::any_of(half->shares, half->shares + count_shares(op), has_short_ring)) {
+    if (!half || half->slab_units < half->units || count_warps(whole) > count_gemv_warps(1)) {
         return choose_split(whole, gpu.share_sm(1));
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;

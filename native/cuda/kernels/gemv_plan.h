@@ -14,9 +14,8 @@
 
 namespace lw {
 
-#ifndef LW_GEMV_WARPS
-#define LW_GEMV_WARPS 8
-#endif
+// Several tokens take more arithmetic, and so more warps. These fill an SM's registers.
+LW_SHARED_INLINE constexpr int count_gemv_warps(int tokens) { return tokens <= 2 ? 8 : 16; }
 
 // The blocks that work on one matrix, or on each chosen expert.
 struct Share {
@@ -26,12 +25,10 @@ struct Share {
 };
 
 struct GemvPlan {
-    static constexpr int warps           = LW_GEMV_WARPS;
     static constexpr int max_stages      = 4;
-    static constexpr int max_results     = 16;  // that are added up together, each by half a warp
+    static constexpr int max_split_log2  = 3;
     static constexpr int partials_offset = zero_bytes;
-    static constexpr int result_floats   = (warps + 1)*tile_rows;  // as [part][row], and padding against bank conflicts
-    static constexpr int squares_offset  = partials_offset + max_results*result_floats*sizeof(float);
+    static constexpr int result_floats   = ((1 << max_split_log2) + 1)*tile_rows;  // one more part, against bank conflicts
 
     Matmul op;
     Share  shares[Matmul::max_matrices];
@@ -42,10 +39,18 @@ struct GemvPlan {
     int    rounds_per_store;
     int    slab_units;
     int    token_stride;  // of the staged activations
-    int    activations_offset, rings_offset;
+    int    squares_offset, activations_offset, rings_offset;
     int    shared_bytes;
     bool   is_spacer;
-    int late, ahead;  // TUNING
+    int ahead;  // TUNING
+};
+
+// What one block does.
+struct Assignment {
+    int matrix;
+    int block;   // among those of its share
+    int column;  // the first
+    int expert;
 };
 
 // Empty if the GPU has too little shared memory.

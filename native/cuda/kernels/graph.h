@@ -32,10 +32,6 @@ class Cursor {
     // The index after the last node that was taken.
     int get_end() const { return next; }
 
-    // The nodes from there on.
-    int                 count_left() const { return graph->n_nodes - next; }
-    const ggml_tensor * look_ahead(int distance) const { return graph->nodes[next + distance]; }
-
     // Whether only `readers` nodes can see the tensor, so that a kernel that replaces them need not write it.
     bool is_private(const ggml_tensor * tensor, int readers = 1) const;
 

@@ -131,7 +131,7 @@ LW_INLINE void store_column(const Plan & plan, int expert, int column, int tile,
 // Shared memory: two buffers of activations | a slot for each warp.
 template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, const Batch & batch, int tile, float4 * sums) {
     constexpr int warp_columns = batch_columns/warps;
-    const TileReader<Format> reader(plan.op, plan.op.matrices[0], plan.tiling, batch.expert);
+    const TileReader reader(plan.op, plan.op.matrices[0], plan.tiling, batch.expert);
     const int       warp    = get_warp();
     const int       groups  = divide_up(batch.columns, 2*group_columns)*2;
     uint8_t * const buffers = get_shared_memory();
@@ -141,7 +141,7 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
     const int column    = plan.sorted[batch.first + take_min(get_lane() % warp_columns*warps + warp, batch.columns - 1)];
     const int input_row = find_input_row(plan.op.routing, column);
     const auto start_copies = [&](int unit) {
-        reader.start_copy(slot, tile, unit);
+        reader.start_copy<Format>(slot, tile, unit);
         const uint8_t * source = plan.activations + 2*(unit*unit_weights + locate_activations<Format>(get_lane()));
         uint8_t *       target = buffers + unit % 2*buffer_bytes + warp*column_stride + 16*get_lane();
 #pragma unroll
@@ -158,7 +158,7 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
     for (int unit = 0; unit < plan.units; unit++) {
         wait_for_copies<0>();
         sync_block();
-        const Fragment<Format> fragment = reader.read(slot, tile, unit);
+        const Fragment<Format> fragment = reader.read<Format>(slot, tile, unit);
         sync_warp();
         if (unit + 1 < plan.units) {
             start_copies(unit + 1);

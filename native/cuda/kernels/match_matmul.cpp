@@ -189,6 +189,18 @@ Matmul describe_op(const MatmulNodes & nodes) {
     return op;
 }
 
+// The start of the chosen experts' next matrix, if that is what the next node reads.
+Prefetch choose_prefetch(const Matmul & op, const ggml_tensor * ids, Cursor cursor) {
+    const size_t cache_bytes = size_t(getenv("LW_PREFETCH") ? atoi(getenv("LW_PREFETCH")) : 16) << 20;  // TUNING
+    const ggml_tensor * next = ids ? cursor.take(GGML_OP_MUL_MAT_ID) : nullptr;
+    if (!next || next->src[2] != ids || !suits(next) || next->src[0]->ne[2] != op.routing.experts || next->src[0]->nb[2] % 16 != 0) {
+        return {};
+    }
+    const ggml_tensor * weights = next->src[0];
+    const size_t        bytes   = std::min<size_t>(weights->nb[2], cache_bytes/ggml_nelements(ids)/16*16);
+    return {static_cast<const uint8_t *>(weights->data), uint32_t(bytes), weights->nb[2]};
+}
+
 // The longest pattern within these limits. It has no products if there is none.
 MatmulNodes take_pattern(Cursor & cursor, size_t max_products, size_t max_addends) {
     Cursor      trial = cursor;
@@ -216,7 +228,7 @@ Kernel run_matmul_nodes(Gpu & gpu, Cursor & cursor) {
     if (op.tokens > max_decode_tokens) {
         return run_grouped_gemm(gpu, op) ? Kernel::grouped_gemm : Kernel::none;
     }
-    choose_prefetches(op, nodes.get_ids(), cursor);
+    op.prefetch = choose_prefetch(op, nodes.get_ids(), cursor);
     return run_gemv(gpu, op) ? Kernel::gemv : Kernel::none;
 }
 

@@ -50,19 +50,18 @@ struct Routing {
     bool            has_input_per_slot;  // otherwise the slots of a token share one input
 };
 
-// Weights that a later kernel will read.
+// The experts' weights that the next kernel will read.
 struct Prefetch {
     const uint8_t * start;
-    uint32_t        bytes;
-    uint32_t        expert_stride;  // 0 for dense weights
+    uint32_t        bytes;  // of each; 0 for none
+    size_t          expert_stride;
 };
 
 // Up to three matmuls of the same input. Experts have one matrix, or the two of a GLU.
 struct Matmul {
-    static constexpr int max_matrices   = 3;
-    static constexpr int max_prefetches = 4;
-    static constexpr int max_experts    = 1023;
-    static constexpr int k_multiple     = 64;
+    static constexpr int max_matrices = 3;
+    static constexpr int max_experts  = 1023;
+    static constexpr int k_multiple   = 64;
 
     int           k;
     int           tokens;
@@ -73,7 +72,7 @@ struct Matmul {
     int           matrix_count;
     Glu           glu;
     bool          has_constant_weights;  // no kernel writes them
-    Prefetch      prefetches[max_prefetches];
+    Prefetch      prefetch;
 };
 
 // These return false, having done nothing, if the GPU has too little memory or shared memory.

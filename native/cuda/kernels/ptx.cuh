@@ -68,16 +68,8 @@ LW_INLINE void prefetch_line_to_l2(const void * source) { asm volatile("prefetch
 
 // Starts a copy of 16 bytes to shared memory. It takes no cache hint, which ptxas 13.0 to 13.3 turn into illegal instructions.
 LW_INLINE void copy_async(void * to, const void * from) {
-#if defined(LW_EVICT)  // TUNING
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from), "l"(policy) : "memory");
-#elif defined(LW_256)
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory");
-#else
     LW_FROM_SM_80(asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                                ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory"));
-#endif
 }
 
 // The same, but all after the first `bytes` is zero, and is not read.

@@ -8,9 +8,6 @@
 
 #include "formats.cuh"
 
-#ifndef LW_PF_STEP
-#define LW_PF_STEP 64
-#endif
 namespace lw {
 
 constexpr int tile_rows      = 16;
@@ -54,7 +51,7 @@ template <typename Format> struct Fragment {
 };
 
 // Moves the tiles of one matrix, or of one expert's, from VRAM to slots, and from there to registers.
-template <typename Format> class TileReader {
+class TileReader {
   public:
     LW_INLINE TileReader(const Matmul & op, const Matrix & matrix, const Tiling & tiling, int expert) :
         row_bytes(pin(tiling.row_bytes)), pitch(pin(tiling.pitch)), is_aligned(pin(tiling.is_aligned)),
@@ -65,26 +62,26 @@ template <typename Format> class TileReader {
     }
 
     // Half of the warp copies each half of the tile.
-    LW_INLINE void start_copy(uint8_t * slot, int tile, int unit) const {
+    template <typename Format> LW_INLINE void start_copy(uint8_t * slot, int tile, int unit) const {
         const uint8_t * rows   = lanes_half + size_t(find_first_row(tile))*row_bytes;
         uint8_t *       target = slot + get_lane()/16*half_tile_rows*pitch;
         if (is_aligned) {
-            copy_aligned_rows(target, rows + (unit*Format::unit_bytes & ~15));
+            copy_aligned_rows<Format>(target, rows + (unit*Format::unit_bytes & ~15));
         } else {
-            copy_unaligned_rows(target, rows, unit);
+            copy_unaligned_rows<Format>(target, rows, unit);
         }
     }
 
     // Asks the L2 cache for the lines that start in this unit. Two lanes have each row.
-    LW_INLINE void prefetch(int tile, int unit) const {
+    LW_INLINE void prefetch(int tile, int unit, int unit_bytes) const {
         const uint8_t * row = lanes_half + size_t(find_first_row(tile) + get_lane()/2 % half_tile_rows)*row_bytes;
-#pragma unroll
-        for (int offset = get_lane() % 2*LW_PF_STEP; offset < Format::unit_bytes; offset += 2*LW_PF_STEP) {
-            prefetch_line_to_l2(row + take_min<uint32_t>(unit*Format::unit_bytes + offset, row_bytes - 1));
+#pragma unroll 1
+        for (int offset = get_lane() % 2*64; offset < unit_bytes; offset += 128) {
+            prefetch_line_to_l2(row + take_min<uint32_t>(unit*unit_bytes + offset, row_bytes - 1));
         }
     }
 
-    LW_INLINE Fragment<Format> read(const uint8_t * slot, int tile, int unit) const {
+    template <typename Format> LW_INLINE Fragment<Format> read(const uint8_t * slot, int tile, int unit) const {
         const int row = get_lane()/4, quarter = get_lane() % 4;
         // Both halves have the same remainders, since a row's size is even.
         const uint32_t address = uint32_t(reinterpret_cast<uintptr_t>(lanes_half)) +
@@ -97,7 +94,7 @@ template <typename Format> class TileReader {
     // The last tile overlaps the one before it, so that it stays within the matrix.
     LW_INLINE uint32_t find_first_row(int tile) const { return take_min(tile*rows_apart, last_start); }
 
-    LW_INLINE void copy_aligned_rows(uint8_t * target, const uint8_t * source) const {
+    template <typename Format> LW_INLINE void copy_aligned_rows(uint8_t * target, const uint8_t * source) const {
         constexpr int copies = count_aligned_copies(Format::unit_bytes);
 #pragma unroll
         for (int first = 0; first < half_tile_rows*copies; first += 16) {
@@ -110,7 +107,7 @@ template <typename Format> class TileReader {
     }
 
     // What lies beyond a row's end becomes zeros, which are weights of 0 in every format.
-    LW_INLINE void copy_unaligned_rows(uint8_t * target, const uint8_t * rows, int unit) const {
+    template <typename Format> LW_INLINE void copy_unaligned_rows(uint8_t * target, const uint8_t * rows, int unit) const {
         constexpr int copies = count_unaligned_copies(Format::unit_bytes);
 #pragma unroll 1
         for (uint32_t index = get_lane() % 16; index < half_tile_rows*copies; index += 16) {

@@ -13,7 +13,4 @@ std::optional<WeightType> find_weight_type(const ggml_tensor * weights);
 // Whether they are a model's, which no kernel writes.
 bool is_constant(const ggml_tensor * weights);
 
-// Fills in the op's prefetches, from the matmuls that follow the cursor. `ids` are the op's, or null.
-void choose_prefetches(Matmul & op, const ggml_tensor * ids, const Cursor & cursor);
-
 }  // namespace lw

@@ -1,0 +1,72 @@
+// Streams one warp's units from VRAM through a ring of slots, in the order in which the warp multiplies them.
+#pragma once
+
+#include "gemv_plan.h"
+
+namespace lw {
+
+class Ring {
+  public:
+    const int split, units, tiles, tile_stride;
+    const int part, first_tile;
+
+    LW_INLINE Ring(const GemvPlan & plan, const Assignment & assigned, const Share & share, int warp) :
+        split(1 << plan.split_log2), units(plan.units), tiles(pin(share.tiling.tiles)),
+        tile_stride(pin(share.blocks << plan.teams_log2)), part(warp & (split - 1)),
+        first_tile(pin((warp >> plan.split_log2)*share.blocks + assigned.block)),
+        reader(plan.op, plan.op.matrices[assigned.matrix], share.tiling, assigned.expert),
+        stages(pin(share.stages)), slot_bytes(pin(share.tiling.count_slot_bytes())),
+        start(pin(plan.rings_offset + warp*stages*slot_bytes)), slot(start), next_tile(part < units ? first_tile : tiles),
+        next_unit(part) {}
+
+    template <typename Format> LW_INLINE void fill() {
+#pragma unroll 1
+        for (int stage = 0; stage < stages; stage++) {
+            refill<Format>();
+        }
+    }
+
+    template <typename Format> LW_INLINE Fragment<Format> take(int tile, int unit) {
+        static_assert(GemvPlan::max_stages == 4);
+        if (stages < 4) {
+            stages == 1 ? wait_for_copies<0>() : stages == 2 ? wait_for_copies<1>() : wait_for_copies<2>();
+        }
+        wait_for_copies<3>();
+        sync_warp();
+        const Fragment<Format> fragment = reader.read<Format>(get_shared_memory() + slot, tile, unit);
+        sync_warp();
+        refill<Format>();
+        return fragment;
+    }
+
+    // The ring is full while the activations are staged. So that VRAM does not idle, the next units go to the L2 cache.
+    LW_INLINE void prefetch(int count, int unit_bytes) const {
+#pragma unroll 1
+        for (int tile = next_tile, unit = next_unit; count > 0 && tile < tiles; count--, advance(tile, unit)) {
+            reader.prefetch(tile, unit, unit_bytes);
+        }
+    }
+
+  private:
+    LW_INLINE void advance(int & tile, int & unit) const {
+        const bool ends_tile = unit + split >= units;
+        unit = ends_tile ? part : unit + split;
+        tile += ends_tile ? tile_stride : 0;
+    }
+
+    template <typename Format> LW_INLINE void refill() {
+        if (next_tile < tiles) {
+            reader.start_copy<Format>(get_shared_memory() + slot, next_tile, next_unit);
+            advance(next_tile, next_unit);
+        }
+        commit_copies();
+        slot = slot + slot_bytes == start + stages*slot_bytes ? start : slot + slot_bytes;
+    }
+
+    const TileReader reader;
+    const int        stages, slot_bytes, start;
+    int              slot;
+    int              next_tile, next_unit;
+};
+
+}  // namespace lw
