@@ -72,7 +72,6 @@ struct TimedGpu final : lw::Gpu {
 
     void launch(const void * kernel, const lw::Grid & grid, void * argument) override {
         check(lw::launch_on_stream(0, stream, kernel, grid, argument, overlaps));
-        has_spacer = false;
     }
 
     void *  borrow_scratch(size_t) override { return scratch; }
@@ -156,6 +155,7 @@ void run_attention(TimedGpu & gpu, uint8_t * layer, int keys, int sequences) {
     op.scale  = 0.1f;
     op.output = gpu.get_buffer(0);
     lw::run_attention(gpu, op);
+    gpu.has_spacer = false;
 }
 
 void report_dense(TimedGpu & gpu, WeightType type, WeightType down_type, int tokens) {

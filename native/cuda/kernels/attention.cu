@@ -24,6 +24,7 @@ namespace {
 constexpr int warps       = 8;
 constexpr int threads     = warps*warp_size;
 constexpr int block_heads = 8;
+constexpr int max_splits  = 8*warps;  // that merge_splits reads
 constexpr int step_keys   = 16;
 
 int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
@@ -39,7 +40,7 @@ struct Plan {
     Attention op;
     int       blocks_per_kv_head;
     int       splits;
-    int when;  // TUNING
+    bool      leaves_room;  // for the next kernel to start beside this one
     void *    partials;  // as [sequence][head][split], if there are several splits
 };
 
@@ -48,19 +49,28 @@ struct Merged {
     float sum, max_score, total;
 };
 
-template <int head_size> LW_INLINE Merged merge_partials(const Partial<head_size> * partials, int count, int dimension) {
-    Merged merged{0, -INFINITY, 0};
-#pragma unroll 8
-    for (int i = 0; i < count; i++) {
-        merged.max_score = fmaxf(merged.max_score, partials[i].max_score);
+LW_INLINE Merged merge(const Merged & a, const Merged & b) {
+    const float max_score = fmaxf(a.max_score, b.max_score);
+    const auto  weigh     = [&](const Merged & part) { return part.max_score == max_score ? 1.0f : expf(part.max_score - max_score); };
+    return {weigh(a)*a.sum + weigh(b)*b.sum, max_score, weigh(a)*a.total + weigh(b)*b.total};
+}
+
+// Merges those of the next `warps` partials that come before `end`. It reads them all at once.
+template <int head_size>
+LW_INLINE Merged merge_partials(const Partial<head_size> * first, const Partial<head_size> * end, int dimension) {
+    Merged parts[warps];
+#pragma unroll
+    for (int i = 0; i < warps; i++) {
+        parts[i] = i < end - first ? Merged{first[i].sums[dimension], first[i].max_score, first[i].total} : Merged{0, -INFINITY, 0};
     }
-#pragma unroll 8
-    for (int i = 0; i < count; i++) {
-        const float weight = partials[i].max_score == -INFINITY ? 0.0f : expf(partials[i].max_score - merged.max_score);
-        merged.sum += weight*partials[i].sums[dimension];
-        merged.total += weight*partials[i].total;
+#pragma unroll
+    for (int step = 1; step < warps; step *= 2) {
+#pragma unroll
+        for (int i = 0; i < warps; i += 2*step) {
+            parts[i] = merge(parts[i], parts[i + step]);
+        }
     }
-    return merged;
+    return parts[0];
 }
 
 // A sink is one more score, without a value.
@@ -95,13 +105,14 @@ template <int head_size> class WarpAttention {
   public:
     static constexpr int k_vectors = head_size/32;  // of 16 bytes, that a lane reads from one key
     static constexpr int v_vectors = head_size/64;
+    static constexpr int q_bytes   = 2*k_vectors*warp_size*sizeof(uint2);
 
-    // `head` is null for a lane without one.
-    LW_INLINE explicit WarpAttention(const float * head) {
+    // `head` is null for a lane without one. The registers are needed for K and V, so Q waits in the warp's `q_memory`.
+    LW_INLINE WarpAttention(const float * head, uint8_t * q_memory) : q(reinterpret_cast<uint2 *>(q_memory) + get_lane()) {
 #pragma unroll
         for (int i = 0; i < 2*k_vectors; i++) {
             const float4 values = head ? load<float4>(head + i/2*32 + get_lane() % 4*8 + i % 2*4) : float4{};
-            q[i] = {pack_f16(values.x, values.y), pack_f16(values.z, values.w)};
+            q[i*warp_size] = {pack_f16(values.x, values.y), pack_f16(values.z, values.w)};
         }
     }
 
@@ -162,7 +173,7 @@ template <int head_size> class WarpAttention {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const uint4 & vector = k[half][i/2];
-                mma_f16(products[half], q[i], {}, {get_word(vector, i % 2*2), get_word(vector, i % 2*2 + 1)});
+                mma_f16(products[half], q[i*warp_size], {}, {get_word(vector, i % 2*2), get_word(vector, i % 2*2 + 1)});
             }
         }
         float scores[4] = {products[0].x, products[0].y, products[1].x, products[1].y};
@@ -207,10 +218,10 @@ template <int head_size> class WarpAttention {
         }
     }
 
-    uint2  q[2*k_vectors];
-    float4 sums[4*v_vectors] = {};
-    float  max_score         = -INFINITY;
-    float  total             = 0;
+    uint2 * q;
+    float4  sums[4*v_vectors] = {};
+    float   max_score         = -INFINITY;
+    float   total             = 0;
 };
 
 // The first keys are on their way while the previous kernels run.
@@ -242,26 +253,30 @@ template <int head_size> __global__ void __launch_bounds__(threads, 2) attend(LW
 
     prefetch_step<head_size>(op, k_head, v_head, first_step);
     prefetch_step<head_size>(op, k_head, v_head, first_step + step_stride);
-    if (plan.when == 0) start_next_kernel();
+    if (plan.leaves_room) {
+        start_next_kernel();
+    }
     wait_for_previous_kernel();
-    if (plan.when == 1) start_next_kernel();
 
+    constexpr int q_bytes = WarpAttention<head_size>::q_bytes;
     Key           key = read_key(op, sequence, first_step);
     const float * q   = op.q + sequence*op.q_sequence_stride + (first_head + get_lane()/4)*op.q_head_stride;
-    WarpAttention<head_size> attention(get_lane()/4 < heads ? q : nullptr);
+    WarpAttention<head_size> attention(get_lane()/4 < heads ? q : nullptr, get_shared_memory() + warp*q_bytes);
     for (int step = first_step; step*step_keys < op.keys; step += step_stride) {
         const Key next_key = read_key(op, sequence, step + step_stride);
+        sync_warp();  // keeps the compiler from moving Q back to registers
         attention.attend_to_step(op, k_head, v_head, key);
         key = next_key;
     }
 
     start_next_kernel();
-    auto * warp_partials = reinterpret_cast<Partial<head_size> *>(get_shared_memory());  // as [head][warp]
+    auto * warp_partials = reinterpret_cast<Partial<head_size> *>(get_shared_memory() + warps*q_bytes);  // as [head][warp]
     attention.write_partials(warp_partials + warp, warps + 1);
     sync_block();
     for (int index = threadIdx.x; index < heads*head_size; index += threads) {
         const int    head = first_head + index/head_size, dimension = index % head_size;
-        const Merged merged = merge_partials(warp_partials + index/head_size*(warps + 1), warps, dimension);
+        const auto * first  = warp_partials + index/head_size*(warps + 1);
+        const Merged merged = merge_partials(first, first + warps, dimension);
         if (plan.splits == 1) {
             store_output(op, sequence, head, dimension, merged);
             continue;
@@ -275,24 +290,33 @@ template <int head_size> __global__ void __launch_bounds__(threads, 2) attend(LW
     }
 }
 
-template <int head_size> __global__ void __launch_bounds__(head_size) merge_splits(LW_ARGUMENT Plan plan) {
-    const int head = blockIdx.x, sequence = blockIdx.y;
+// A warp has four dimensions of one head, and eight of its lanes share the splits of each.
+template <int head_size> __global__ void __launch_bounds__(threads) merge_splits(LW_ARGUMENT Plan plan) {
+    const int head = blockIdx.x/(head_size/32), sequence = blockIdx.y;
+    const int dimension = blockIdx.x % (head_size/32)*32 + threadIdx.x/warp_size*4 + get_lane() % 4;
     start_next_kernel();
     wait_for_previous_kernel();
-    const auto * partials = static_cast<const Partial<head_size> *>(plan.partials);
-    const Merged merged   = merge_partials(partials + (sequence*plan.op.heads + head)*plan.splits, plan.splits, threadIdx.x);
-    store_output(plan.op, sequence, head, threadIdx.x, merged);
+    const auto * partials = static_cast<const Partial<head_size> *>(plan.partials) + (sequence*plan.op.heads + head)*plan.splits;
+    Merged       merged   = merge_partials(partials + take_min(get_lane()/4*warps, plan.splits), partials + plan.splits, dimension);
+#pragma unroll
+    for (int mask = 4; mask < warp_size; mask *= 2) {
+        merged = merge(merged, {shuffle_xor(merged.sum, mask), shuffle_xor(merged.max_score, mask), shuffle_xor(merged.total, mask)});
+    }
+    if (get_lane() < 4) {
+        store_output(plan.op, sequence, head, dimension, merged);
+    }
 }
 
 template <int head_size> bool launch_attention(Gpu & gpu, const Attention & op) {
     const int max_unsplit_keys = knob("LW_UNSPLIT", 256);  // up to here, a second launch costs more than it saves
     const int min_split_keys   = knob("LW_SPLIT_KEYS", 128);
 
-    Plan plan{op, divide_up(op.heads/op.kv_heads, block_heads), 1, knob("LW_ATT_WHEN", 0), nullptr};
+    Plan plan{op, divide_up(op.heads/op.kv_heads, block_heads), 1, true, nullptr};
     const int head_blocks = op.kv_heads*plan.blocks_per_kv_head;
     if (op.keys > max_unsplit_keys) {
-        plan.splits = take_max(1, take_min(op.keys/min_split_keys, knob("LW_ATT_BLOCKS", 1)*gpu.sms/(head_blocks*op.sequences)));
+        plan.splits = take_max(1, take_min(take_min(op.keys/min_split_keys, max_splits), knob("LW_ATT_BLOCKS", 2)*gpu.sms/(head_blocks*op.sequences)));
     }
+    plan.leaves_room = head_blocks*op.sequences*plan.splits <= gpu.sms*knob("LW_ROOM", 4)/4;
     if (plan.splits > 1) {
         plan.partials = gpu.borrow_scratch(sizeof(Partial<head_size>)*op.sequences*op.heads*plan.splits);
         if (!plan.partials) {
@@ -300,10 +324,10 @@ template <int head_size> bool launch_attention(Gpu & gpu, const Attention & op) 
         }
     }
     // One more partial for each head puts the heads in different banks.
-    const size_t shared_bytes = sizeof(Partial<head_size>)*block_heads*(warps + 1);
+    const size_t shared_bytes = warps*WarpAttention<head_size>::q_bytes + sizeof(Partial<head_size>)*block_heads*(warps + 1);
     launch(gpu, attend<head_size>, {head_blocks, op.sequences*plan.splits, threads, shared_bytes}, plan);
     if (plan.splits > 1) {
-        launch(gpu, merge_splits<head_size>, {op.heads, op.sequences, head_size, 0}, plan);
+        launch(gpu, merge_splits<head_size>, {op.heads*head_size/32, op.sequences, threads, 0}, plan);
     }
     return true;
 }

@@ -14,11 +14,18 @@
 //
 // Only the innermost loops depend on the format. A model's other weights push the code out of every cache, and each
 // kilobyte that a layer does not share with the one before it costs time.
+#include <cstdlib>
+
 #include "gemv_output.cuh"
 #include "gemv_ring.cuh"
 
 namespace lw {
 namespace {
+
+constexpr int warps   = GemvPlan::warps;
+constexpr int threads = GemvPlan::threads;
+
+constexpr int quantizing_warps = 4;
 
 LW_INLINE Assignment find_assignment(const GemvPlan & plan) {
     Assignment assigned{0, int(blockIdx.x), 0, 0};
@@ -34,7 +41,7 @@ LW_INLINE Assignment find_assignment(const GemvPlan & plan) {
 }
 
 // The expert's matrix that the next kernel reads. It cannot fill its rings early, since it does not yet know the expert.
-template <int warps> LW_INLINE void prefetch_next_matrix(const GemvPlan & plan, const Assignment & assigned) {
+LW_INLINE void prefetch_next_matrix(const GemvPlan & plan, const Assignment & assigned) {
     const Prefetch & prefetch = plan.op.prefetch;
     const uint32_t   piece    = divide_up<uint32_t>(prefetch.bytes, plan.shares[0].blocks*warps*128)*128;
     const uint32_t   offset   = (assigned.block*warps + threadIdx.x/warp_size)*piece;
@@ -47,21 +54,24 @@ template <int warps> LW_INLINE void prefetch_next_matrix(const GemvPlan & plan, 
 // One slab's share of the rounds before the next store.
 template <typename Format, int tokens>
 LW_INLINE void multiply_rounds(const GemvPlan & plan, Ring & ring, int first_round, int end_round, int first_unit, int warp) {
+    const int lane = get_lane_from_here();
     Int8Product<Format, tokens> product(get_shared_memory() + plan.activations_offset, plan.token_stride, plan.columns,
-                                        get_shared_memory());
+                                        get_shared_memory(), lane);
     const int end_unit = take_min(first_unit + plan.slab_units, ring.units);
 #pragma unroll 1
     for (int round = first_round; round < end_round; round++) {
         const int tile = ring.first_tile + round*ring.tile_stride;
 #pragma unroll 1
         for (int unit = first_unit + ring.part; unit < end_unit && tile < ring.tiles; unit += ring.split) {
-            product.add_unit(ring.take<Format>(tile, unit), unit - first_unit);
+            product.add_unit(ring.take<Format>(tile, unit, lane), unit - first_unit);
         }
         write_partials(plan, product, round - first_round, warp, first_unit > 0);
     }
 }
 
 template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const Assignment & assigned, bool has_waited) {
+    constexpr bool prepares_output = tokens <= 4;  // more tokens leave no registers to keep it in
+
     const Matmul &   op   = plan.op;
     const WeightType type = op.matrices[assigned.matrix].type;
     const int        warp = get_warp();
@@ -71,15 +81,16 @@ template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const
 
     const float * input  = op.input + (op.routing.ids ? size_t(find_input_row(op.routing, assigned.column))*op.k : 0);
     const int     rounds = divide_up(take_max(0, ring.tiles - assigned.block), ring.tile_stride);
-    Output        output(plan, assigned, 0);
+    Output        output(plan, assigned, 0, 0);
     if (!has_waited) {
         wait_for_previous_kernel();
     }
-    ring.prefetch(plan.ahead, plan.shares[assigned.matrix].tiling.row_bytes/plan.units);
+    if (prepares_output) {
+        output.read_addends();
+    }
 
     for (int first_round = 0; first_round < rounds; first_round += plan.rounds_per_store) {
         const int end_round = take_min(rounds, first_round + plan.rounds_per_store);
-        output.read_addends();
         for (int first_unit = 0; first_unit < plan.units; first_unit += plan.slab_units) {
             if (first_unit > 0) {
                 sync_block();
@@ -90,25 +101,33 @@ template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const
                 start_next_kernel();  // any sooner, and its weights would hold up our input
             }
             if (op.prefetch.bytes > 0 && first_round == 0 && first_unit == 0) {
-                prefetch_next_matrix<count_gemv_warps(tokens)>(plan, assigned);
+                prefetch_next_matrix(plan, assigned);
             }
             const auto multiply = [&](auto tag) {
                 multiply_rounds<typename decltype(tag)::Format, tokens>(plan, ring, first_round, end_round, first_unit, warp);
             };
             LW_WITH_FORMAT(type, multiply)
         }
-        sync_block();
-        output.add_up_and_store(plan);
+        const int results = (end_round - first_round)*plan.columns << plan.teams_log2;
+#pragma unroll 1
+        for (int first_result = 0; first_result < results; first_result += Output::block_results) {
+            if (!prepares_output || first_round > 0 || first_result > 0) {
+                output = Output(plan, assigned, first_round, first_result);
+                output.read_addends();
+            }
+            if (first_result == 0) {
+                sync_block();
+            }
+            output.add_up_and_store(plan, first_result);
+        }
         if (end_round < rounds) {
-            output = Output(plan, assigned, end_round);
             sync_block();
         }
     }
 }
 
-template <int tokens>
-__global__ void __launch_bounds__(count_gemv_warps(tokens)*warp_size, 16/count_gemv_warps(tokens)) gemv(LW_ARGUMENT GemvPlan plan) {
-    constexpr int  threads  = count_gemv_warps(tokens)*warp_size;
+// Two of its blocks and one of quantize_input's fit in an SM's registers.
+template <int tokens> __global__ void LW_MAX_REGISTERS(120) gemv(LW_ARGUMENT GemvPlan plan) {
     const Matmul & op       = plan.op;
     Assignment     assigned = find_assignment(plan);
     const Matrix & matrix   = op.matrices[assigned.matrix];
@@ -134,15 +153,36 @@ __global__ void __launch_bounds__(count_gemv_warps(tokens)*warp_size, 16/count_g
     }
 }
 
+__global__ void LW_MAX_REGISTERS(32) quantize_input(LW_ARGUMENT GemvPlan plan) {
+    const bool has_norm = plan.op.norm.weights;
+    prefetch_norm_weights(plan.op);
+    start_next_kernel();
+    wait_for_previous_kernel();
+#pragma unroll 1
+    for (int index = blockIdx.x*quantizing_warps + get_warp(); index < plan.columns*plan.units; index += gridDim.x*quantizing_warps) {
+        InputPiece piece;
+        piece.read(plan.op, plan.op.input + index/plan.units*plan.op.k, index % plan.units, has_norm, true);
+        piece.quantize(plan.quantized + index*int8_unit_bytes, find_scratch_squares(plan) + index, has_norm);
+    }
+}
+
 }  // namespace
 
 bool run_gemv(Gpu & gpu, const Matmul & op) {
-    const std::optional<GemvPlan> plan = plan_gemv(gpu, op);
+    std::optional<GemvPlan> plan = plan_gemv(gpu, op);
     if (!plan) {
         return false;
     }
+    const int max_inline_units = getenv("LW_INLINE") ? atoi(getenv("LW_INLINE")) : 100;  // TUNING
+    if (const int units = plan->columns*plan->units; plan->columns > 1 && units > max_inline_units) {
+        plan->quantized = static_cast<uint8_t *>(gpu.borrow_scratch(units*(int8_unit_bytes + sizeof(float))));
+        if (!plan->quantized) {
+            return false;
+        }
+        launch(gpu, quantize_input, {take_min(gpu.sms, divide_up(units, quantizing_warps)), 1, quantizing_warps*warp_size, 0}, *plan);
+    }
     const auto kernel = plan->columns == 1 ? gemv<1> : plan->columns == 2 ? gemv<2> : plan->columns <= 4 ? gemv<4> : gemv<8>;
-    launch(gpu, kernel, {plan->blocks, 1, count_gemv_warps(plan->columns)*warp_size, size_t(plan->shared_bytes)}, *plan);
+    launch(gpu, kernel, {plan->blocks, 1, threads, size_t(plan->shared_bytes)}, *plan);
     gpu.has_spacer = plan->is_spacer;
     return true;
 }

@@ -1,4 +1,6 @@
 // The GEMV's prologue: each block quantizes the whole input into its shared memory.
+//
+// For a large input, all blocks reading it in F32 takes longer than a launch. So a kernel of its own quantizes that once.
 #pragma once
 
 #include "gemv_plan.h"
@@ -21,54 +23,88 @@ LW_INLINE void prefetch_norm_weights(const Matmul & op) {
     }
 }
 
+// A lane's 8 values of one unit of the input, and the norm's weights for them.
+struct InputPiece {
+    float4 values[2], weights[2];
+
+    LW_INLINE void read(const Matmul & op, const float * token_input, int unit, bool has_norm, bool exists) {
+        const int k = unit*unit_weights + 8*get_lane();
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const auto read_half = [&](const float * row) { return exists && k < op.k ? load<float4>(row + k + 4*half) : float4{}; };
+            values[half]  = read_half(token_input);
+            weights[half] = has_norm ? read_half(op.norm.weights) : float4{1, 1, 1, 1};
+        }
+    }
+
+    LW_INLINE void quantize(uint8_t * unit, float * squares, bool has_norm) const {
+        quantize_unit(unit, multiply_elements(values[0], weights[0]), multiply_elements(values[1], weights[1]));
+        if (has_norm) {
+            const float sum = sum_lanes(sum_squares(values[0]) + sum_squares(values[1]));
+            if (get_lane() == 0) {
+                *squares = sum;
+            }
+        }
+    }
+};
+
 struct TokenUnit {
     int token, unit;
 };
 
 // The warps take turns at the slab's units. Each reads `batch` of them before it waits for the first.
-template <int warps, bool has_norm, int batch>
-LW_INLINE void stage_slab(const GemvPlan & plan, const float * input, int first_unit, int warp) {
+template <bool has_norm, int batch> LW_INLINE void quantize_slab(const GemvPlan & plan, const float * input, int first_unit, int warp) {
     const int  own_first = first_unit + warp;
     const int  end_unit  = take_min(first_unit + plan.slab_units, plan.units);
     const auto advance   = [&](TokenUnit at) {
-        return at.unit + warps < end_unit ? TokenUnit{at.token, at.unit + warps} : TokenUnit{at.token + 1, own_first};
-    };
-    const auto read = [&](const float * row, TokenUnit at, int half) {
-        const int k = at.unit*unit_weights + 8*get_lane();
-        return k < plan.op.k && at.token < plan.columns ? load<float4>(row + k + 4*half) : float4{};
+        const int unit = at.unit + GemvPlan::warps;
+        return unit < end_unit ? TokenUnit{at.token, unit} : TokenUnit{at.token + 1, own_first};
     };
     for (TokenUnit at{own_first < end_unit ? 0 : plan.columns, own_first}; at.token < plan.columns;) {
-        float4    values[batch][2], weights[batch][2];
-        TokenUnit ahead = at;
+        InputPiece pieces[batch];
+        TokenUnit  ahead = at;
 #pragma unroll
         for (int i = 0; i < batch; i++, ahead = advance(ahead)) {
-#pragma unroll
-            for (int half = 0; half < 2; half++) {
-                values[i][half]  = read(input + ahead.token*plan.op.k, ahead, half);
-                weights[i][half] = has_norm ? read(plan.op.norm.weights, ahead, half) : float4{1, 1, 1, 1};
-            }
+            pieces[i].read(plan.op, input + ahead.token*plan.op.k, ahead.unit, has_norm, ahead.token < plan.columns);
         }
 #pragma unroll
         for (int i = 0; i < batch && at.token < plan.columns; i++, at = advance(at)) {
             const int offset = plan.activations_offset + at.token*plan.token_stride + (at.unit - first_unit)*int8_unit_bytes;
-            quantize_unit(get_shared_memory() + offset, multiply_elements(values[i][0], weights[i][0]),
-                          multiply_elements(values[i][1], weights[i][1]));
-            if (has_norm) {
-                const float squares = sum_lanes(sum_squares(values[i][0]) + sum_squares(values[i][1]));
-                if (get_lane() == 0) {
-                    find_squares(plan, at.token)[at.unit] = squares;
-                }
-            }
+            pieces[i].quantize(get_shared_memory() + offset, find_squares(plan, at.token) + at.unit, has_norm);
         }
     }
 }
 
+LW_INLINE float * find_scratch_squares(const GemvPlan & plan) {
+    return reinterpret_cast<float *>(plan.quantized + plan.columns*plan.units*int8_unit_bytes);
+}
+
+LW_INLINE void copy_slab(const GemvPlan & plan, int first_unit) {
+    const int bytes = take_min(plan.slab_units, plan.units - first_unit)*int8_unit_bytes;
+#pragma unroll 1
+    for (int token = 0; token < plan.columns; token++) {
+        const uint8_t * source = plan.quantized + (token*plan.units + first_unit)*int8_unit_bytes;
+        uint8_t *       target = get_shared_memory() + plan.activations_offset + token*plan.token_stride;
+#pragma unroll 1
+        for (int offset = 16*threadIdx.x; offset < bytes; offset += 16*GemvPlan::threads) {
+            copy_async(target + offset, source + offset);
+        }
+    }
+    commit_copies();
+#pragma unroll 1
+    for (int index = threadIdx.x; plan.op.norm.weights && index < plan.columns*plan.units; index += GemvPlan::threads) {
+        find_squares(plan, 0)[index] = find_scratch_squares(plan)[index];
+    }
+    wait_for_copies<0>();
+}
+
 template <int tokens> LW_INLINE void stage_activations(const GemvPlan & plan, const float * input, int first_unit, int warp) {
-    constexpr int warps = count_gemv_warps(tokens);
-    if (plan.op.norm.weights) {
-        stage_slab<warps, true, tokens == 1 ? 2 : 4>(plan, input, first_unit, warp);
+    if (tokens > 1 && plan.quantized) {
+        copy_slab(plan, first_unit);
+    } else if (plan.op.norm.weights) {
+        quantize_slab<true, tokens == 1 ? 2 : 4>(plan, input, first_unit, warp);
     } else {
-        stage_slab<warps, false, 7>(plan, input, first_unit, warp);
+        quantize_slab<false, tokens == 1 ? 7 : 4>(plan, input, first_unit, warp);
     }
 }
 

@@ -7,8 +7,8 @@
 namespace lw {
 
 // As [part][row]. The results are ordered as [round][token][team], from the first round since the last store.
-LW_INLINE float * find_partials(int result) {
-    return reinterpret_cast<float *>(get_shared_memory() + GemvPlan::partials_offset) + result*GemvPlan::result_floats;
+LW_INLINE float * find_partials(const GemvPlan & plan, int result) {
+    return reinterpret_cast<float *>(get_shared_memory() + GemvPlan::partials_offset) + result*plan.result_floats;
 }
 
 // Adds up the four quarters, and leaves the product at zero for the next round. `adds` is for slabs after the first.
@@ -16,10 +16,10 @@ template <typename Format, int tokens>
 LW_INLINE void write_partials(const GemvPlan & plan, Int8Product<Format, tokens> & product, int round, int warp, bool adds) {
     const int  team     = warp >> plan.split_log2, part = warp - (team << plan.split_log2);
     const bool is_lower = get_lane() % 2;
-    float *    partial  = find_partials((round*plan.columns << plan.teams_log2) + team) +
+    float *    partial  = find_partials(plan, (round*plan.columns << plan.teams_log2) + team) +
         part*tile_rows + is_lower*half_tile_rows + get_lane()/4;
 #pragma unroll
-    for (int token = 0; token < tokens; token++, partial += GemvPlan::result_floats << plan.teams_log2) {
+    for (int token = 0; token < tokens; token++, partial += plan.result_floats << plan.teams_log2) {
         float sum = is_lower ? product.lower[token] : product.upper[token];
         sum += shuffle_xor(is_lower ? product.upper[token] : product.lower[token], 1);
         sum += shuffle_xor(sum, 2);
@@ -30,15 +30,17 @@ LW_INLINE void write_partials(const GemvPlan & plan, Int8Product<Format, tokens>
     }
 }
 
-// The one value that a thread adds up and stores. Half a warp has one result, with a lane for each row of the tile.
+// One value that a thread adds up and stores. Half a warp has one result, with a lane for each row of the tile.
 class Output {
   public:
-    LW_INLINE Output(const GemvPlan & plan, const Assignment & assigned, int first_round) {
+    static constexpr int block_results = GemvPlan::threads/tile_rows;
+
+    LW_INLINE Output(const GemvPlan & plan, const Assignment & assigned, int first_round, int first_result) {
         const Matmul & op         = plan.op;
         const Matrix & matrix     = op.matrices[assigned.matrix];
         const Share &  share      = plan.shares[assigned.matrix];
         const int      rows_apart = share.tiling.rows_apart;
-        const uint32_t result     = threadIdx.x/tile_rows;
+        const uint32_t result     = first_result + threadIdx.x/tile_rows;
         const int      tile_row   = threadIdx.x % tile_rows;
         const int      team       = result & ((1 << plan.teams_log2) - 1);
         const int      round      = (result >> plan.teams_log2)/plan.columns;
@@ -62,11 +64,11 @@ class Output {
         addends[1] = sources[1] ? *sources[1] : 0.0f;
     }
 
-    LW_INLINE void add_up_and_store(const GemvPlan & plan) const {
-        const float * partials = find_partials(threadIdx.x/tile_rows) + threadIdx.x % tile_rows;
+    LW_INLINE void add_up_and_store(const GemvPlan & plan, int first_result) const {
+        const float * partials = find_partials(plan, first_result + threadIdx.x/tile_rows) + threadIdx.x % tile_rows;
         float         sum      = 0;
 #pragma unroll
-        for (int part = 0; part < 1 << GemvPlan::max_split_log2; part++) {
+        for (int part = 0; part < GemvPlan::warps; part++) {
             sum += has_sum && part < 1 << plan.split_log2 ? partials[part*tile_rows] : 0.0f;
         }
         if (plan.op.norm.weights) {

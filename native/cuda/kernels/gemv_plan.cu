@@ -7,12 +7,22 @@
 namespace lw {
 namespace {
 
+constexpr int warps = GemvPlan::warps;
+
 int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
 
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
-int count_warps(const GemvPlan & plan) { return count_gemv_warps(plan.columns); }
-int count_results(const GemvPlan & plan) { return 2*count_warps(plan); }  // that are added up together
 int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
+
+int count_round_bytes(const GemvPlan & plan) { return (plan.columns << plan.teams_log2)*plan.result_floats*int(sizeof(float)); }
+
+int count_rounds(const GemvPlan & plan) {
+    int rounds = 0;
+    for (int i = 0; i < count_shares(plan.op); i++) {
+        rounds = std::max(rounds, divide_up(count_block_tiles(plan.shares[i]), 1 << plan.teams_log2));
+    }
+    return rounds;
+}
 
 // Gives each further block to the matrix whose blocks have the most to read.
 void deal_blocks(GemvPlan & plan, int sms) {
@@ -39,13 +49,12 @@ void deal_blocks(GemvPlan & plan, int sms) {
 // Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
 bool lay_out_memory(GemvPlan & plan, int bytes) {
     constexpr int padding = 32;  // puts neighbouring tokens in different banks
-    const int warps = count_warps(plan);
     int slot_bytes = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
     }
     const int squares = plan.op.norm.weights ? plan.columns*plan.units : 0;
-    plan.squares_offset     = GemvPlan::partials_offset + count_results(plan)*GemvPlan::result_floats*int(sizeof(float));
+    plan.squares_offset     = GemvPlan::partials_offset + divide_up(plan.rounds_per_store*count_round_bytes(plan), 128)*128;
     plan.activations_offset = plan.squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
 
     const int bytes_per_token = (bytes - plan.activations_offset - warps*slot_bytes)/plan.columns - padding;
@@ -56,33 +65,32 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
-        share.stages = std::min(knob("LW_STAGES", 3), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
+        share.stages = std::min(knob("LW_STAGES", GemvPlan::max_stages), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
     }
     return plan.slab_units > 0;
 }
 
 // The slowest block's time, in tenths of what a warp needs for one unit.
 int estimate_time(const GemvPlan & plan) {
-    const int staging = plan.slab_units < plan.units ? 5*divide_up(plan.columns*plan.units, count_warps(plan)) : 0;
-    int       rounds  = 0;
-    for (int i = 0; i < count_shares(plan.op); i++) {
-        rounds = std::max(rounds, divide_up(count_block_tiles(plan.shares[i]), 1 << plan.teams_log2));
-    }
-    return rounds*(10*divide_up(plan.units, 1 << plan.split_log2) + knob("LW_BARRIER", 1) + staging);
+    const int partials = 1 + plan.columns/2;
+    const int staging  = plan.slab_units < plan.units ? 2*divide_up(plan.columns*plan.units, warps) : 0;
+    return count_rounds(plan)*(10*divide_up(plan.units, 1 << plan.split_log2) + partials + staging);
 }
 
 // With the fastest split that fits.
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
-    plan.split_log2 = GemvPlan::max_split_log2;
-    plan.teams_log2 = count_warps(plan) >> GemvPlan::max_split_log2 == 1 ? 0 : 1;
-    for (; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--, plan.teams_log2++) {
-        const int round_results = plan.columns << plan.teams_log2;
-        if (round_results > count_results(plan) || !lay_out_memory(plan, int(bytes))) {
+    for (plan.split_log2 = GemvPlan::warps_log2; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--) {
+        constexpr int max_partials_bytes = 10 << 10;
+        plan.teams_log2       = GemvPlan::warps_log2 - plan.split_log2;
+        plan.result_floats    = ((1 << plan.split_log2) | 1)*tile_rows;  // odd, against bank conflicts
+        plan.rounds_per_store = std::min(count_rounds(plan), max_partials_bytes/count_round_bytes(plan));
+        if (!lay_out_memory(plan, int(bytes))) {
             continue;
         }
-        // A ring yields a whole tile at a time.
-        plan.rounds_per_store = plan.slab_units < plan.units ? 1 : count_results(plan)/round_results;
+        if (plan.slab_units < plan.units) {
+            plan.rounds_per_store = 1;  // a ring yields a whole tile at a time
+        }
         if (!best || estimate_time(plan) < estimate_time(*best)) {
             best = plan;
         }
@@ -95,20 +103,19 @@ std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
 // A block takes half of an SM where it can, so that the next GEMV fills its rings while this one runs. But two blocks of the
 // same GEMV on one SM would take twice as long. So a GEMV is a spacer, of just over half an SM, unless it follows one.
 std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
-    constexpr int margin = 1024;
+    constexpr int margin = 1024;  // also leaves room for a block of the kernel that quantizes
     GemvPlan      whole{};
     whole.op      = op;
-    whole.ahead = knob("LW_AHEAD", 0);  // TUNING
     whole.columns = op.routing.ids ? 1 : op.tokens;
     whole.units   = divide_up(op.k, unit_weights);
     deal_blocks(whole, gpu.sms);
 
-    std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - margin);
-    if (!half || half->slab_units < half->units || count_warps(whole) > count_gemv_warps(1)) {
+    std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - 2*margin);
+    if (!half || half->slab_units < half->units) {
         return choose_split(whole, gpu.share_sm(1));
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;
-    half->shared_bytes += half->is_spacer ? 2*margin : 0;
+    half->shared_bytes += half->is_spacer ? 3*margin : 0;
     return half;
 }
 

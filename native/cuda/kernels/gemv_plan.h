@@ -14,9 +14,6 @@
 
 namespace lw {
 
-// Several tokens take more arithmetic, and so more warps. These fill an SM's registers.
-LW_SHARED_INLINE constexpr int count_gemv_warps(int tokens) { return tokens <= 2 ? 8 : 16; }
-
 // The blocks that work on one matrix, or on each chosen expert.
 struct Share {
     Tiling tiling;
@@ -25,24 +22,26 @@ struct Share {
 };
 
 struct GemvPlan {
+    static constexpr int warps_log2      = 3;
+    static constexpr int warps           = 1 << warps_log2;
+    static constexpr int threads         = warps*warp_size;
     static constexpr int max_stages      = 4;
-    static constexpr int max_split_log2  = 3;
     static constexpr int partials_offset = zero_bytes;
-    static constexpr int result_floats   = ((1 << max_split_log2) + 1)*tile_rows;  // one more part, against bank conflicts
 
-    Matmul op;
-    Share  shares[Matmul::max_matrices];
-    int    blocks;
-    int    columns;  // that a block multiplies
-    int    units;
-    int    split_log2, teams_log2;
-    int    rounds_per_store;
-    int    slab_units;
-    int    token_stride;  // of the staged activations
-    int    squares_offset, activations_offset, rings_offset;
-    int    shared_bytes;
-    bool   is_spacer;
-    int ahead;  // TUNING
+    Matmul    op;
+    Share     shares[Matmul::max_matrices];
+    int       blocks;
+    int       columns;  // that a block multiplies
+    int       units;
+    int       split_log2, teams_log2;
+    int       rounds_per_store;
+    int       result_floats;  // of its partial sums, as [part][row]
+    int       slab_units;
+    int       token_stride;  // of the staged activations
+    int       squares_offset, activations_offset, rings_offset;
+    int       shared_bytes;
+    bool      is_spacer;
+    uint8_t * quantized;  // scratch memory with the activations and then the squares, if a kernel of its own makes them
 };
 
 // What one block does.

@@ -22,42 +22,30 @@ class Ring {
     template <typename Format> LW_INLINE void fill() {
 #pragma unroll 1
         for (int stage = 0; stage < stages; stage++) {
-            refill<Format>();
+            refill<Format>(get_lane());
         }
     }
 
-    template <typename Format> LW_INLINE Fragment<Format> take(int tile, int unit) {
+    template <typename Format> LW_INLINE Fragment<Format> take(int tile, int unit, int lane) {
         static_assert(GemvPlan::max_stages == 4);
         if (stages < 4) {
             stages == 1 ? wait_for_copies<0>() : stages == 2 ? wait_for_copies<1>() : wait_for_copies<2>();
         }
         wait_for_copies<3>();
         sync_warp();
-        const Fragment<Format> fragment = reader.read<Format>(get_shared_memory() + slot, tile, unit);
+        const Fragment<Format> fragment = reader.read<Format>(get_shared_memory() + slot, tile, unit, lane);
         sync_warp();
-        refill<Format>();
+        refill<Format>(lane);
         return fragment;
     }
 
-    // The ring is full while the activations are staged. So that VRAM does not idle, the next units go to the L2 cache.
-    LW_INLINE void prefetch(int count, int unit_bytes) const {
-#pragma unroll 1
-        for (int tile = next_tile, unit = next_unit; count > 0 && tile < tiles; count--, advance(tile, unit)) {
-            reader.prefetch(tile, unit, unit_bytes);
-        }
-    }
-
   private:
-    LW_INLINE void advance(int & tile, int & unit) const {
-        const bool ends_tile = unit + split >= units;
-        unit = ends_tile ? part : unit + split;
-        tile += ends_tile ? tile_stride : 0;
-    }
-
-    template <typename Format> LW_INLINE void refill() {
+    template <typename Format> LW_INLINE void refill(int lane) {
         if (next_tile < tiles) {
-            reader.start_copy<Format>(get_shared_memory() + slot, next_tile, next_unit);
-            advance(next_tile, next_unit);
+            reader.start_copy<Format>(get_shared_memory() + slot, next_tile, next_unit, lane);
+            const bool ends_tile = next_unit + split >= units;
+            next_unit = ends_tile ? part : next_unit + split;
+            next_tile += ends_tile ? tile_stride : 0;
         }
         commit_copies();
         slot = slot + slot_bytes == start + stages*slot_bytes ? start : slot + slot_bytes;

@@ -141,9 +141,10 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
     const int column    = plan.sorted[batch.first + take_min(get_lane() % warp_columns*warps + warp, batch.columns - 1)];
     const int input_row = find_input_row(plan.op.routing, column);
     const auto start_copies = [&](int unit) {
-        reader.start_copy<Format>(slot, tile, unit);
-        const uint8_t * source = plan.activations + 2*(unit*unit_weights + locate_activations<Format>(get_lane()));
-        uint8_t *       target = buffers + unit % 2*buffer_bytes + warp*column_stride + 16*get_lane();
+        const int lane = get_lane_from_here();
+        reader.start_copy<Format>(slot, tile, unit, lane);
+        const uint8_t * source = plan.activations + 2*(unit*unit_weights + locate_activations<Format>(lane));
+        uint8_t *       target = buffers + unit % 2*buffer_bytes + warp*column_stride + 16*lane;
 #pragma unroll
         for (int i = 0; i < warp_columns; i++) {
             const size_t row = shuffle(input_row, i);
@@ -158,7 +159,7 @@ template <typename Format> LW_INLINE void multiply_batch(const Plan & plan, cons
     for (int unit = 0; unit < plan.units; unit++) {
         wait_for_copies<0>();
         sync_block();
-        const Fragment<Format> fragment = reader.read<Format>(slot, tile, unit);
+        const Fragment<Format> fragment = reader.read<Format>(slot, tile, unit, get_lane());
         sync_warp();
         if (unit + 1 < plan.units) {
             start_copies(unit + 1);

@@ -53,8 +53,8 @@ template <typename Format, int tokens> class Int8Product {
     float upper[tokens] = {}, lower[tokens] = {};
 
     // `units` holds the activations as [token][unit]. Tokens beyond `token_count` repeat the last.
-    LW_INLINE Int8Product(const uint8_t * units, int token_stride, int token_count, const uint8_t * zeros) {
-        const int  quarter = get_lane() % 4, column = get_lane()/4;
+    LW_INLINE Int8Product(const uint8_t * units, int token_stride, int token_count, const uint8_t * zeros, uint32_t lane) {
+        const int  quarter = lane % 4, column = lane/4;
         const bool is_on_diagonal = column/2 == quarter;
         const auto locate_token   = [&](int token) { return units + take_min(token, token_count - 1)*token_stride; };
         const auto locate_quarter = [](int index) { return 16*Format::locate_run(index, 0); };

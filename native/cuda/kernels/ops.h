@@ -110,6 +110,7 @@ struct Rotation {
 // Normalizes and rotates Q and K, and stores K and V in the KV cache.
 struct RopeAndStore {
     static constexpr int max_head_size = 256;
+    static constexpr int max_tokens    = 65535;
 
     int       tokens;
     int       head_size;  // even

@@ -18,6 +18,13 @@
 #define LW_FROM_SM_80(...) __trap()
 #endif
 
+// An older compiler takes what registers it likes, which costs only speed.
+#if __CUDACC_VER_MAJOR__*100 + __CUDACC_VER_MINOR__ >= 1204
+#define LW_MAX_REGISTERS(count) __maxnreg__(count)
+#else
+#define LW_MAX_REGISTERS(count)
+#endif
+
 #if __CUDA_ARCH__ < 700
 #undef LW_ARGUMENT
 #define LW_ARGUMENT const

@@ -62,27 +62,19 @@ class TileReader {
     }
 
     // Half of the warp copies each half of the tile.
-    template <typename Format> LW_INLINE void start_copy(uint8_t * slot, int tile, int unit) const {
+    template <typename Format> LW_INLINE void start_copy(uint8_t * slot, int tile, int unit, uint32_t lane) const {
         const uint8_t * rows   = lanes_half + size_t(find_first_row(tile))*row_bytes;
-        uint8_t *       target = slot + get_lane()/16*half_tile_rows*pitch;
+        uint8_t *       target = slot + lane/16*half_tile_rows*pitch;
         if (is_aligned) {
-            copy_aligned_rows<Format>(target, rows + (unit*Format::unit_bytes & ~15));
+            copy_aligned_rows<Format>(target, rows + (unit*Format::unit_bytes & ~15), lane);
         } else {
-            copy_unaligned_rows<Format>(target, rows, unit);
+            copy_unaligned_rows<Format>(target, rows, unit, lane);
         }
     }
 
-    // Asks the L2 cache for the lines that start in this unit. Two lanes have each row.
-    LW_INLINE void prefetch(int tile, int unit, int unit_bytes) const {
-        const uint8_t * row = lanes_half + size_t(find_first_row(tile) + get_lane()/2 % half_tile_rows)*row_bytes;
-#pragma unroll 1
-        for (int offset = get_lane() % 2*64; offset < unit_bytes; offset += 128) {
-            prefetch_line_to_l2(row + take_min<uint32_t>(unit*unit_bytes + offset, row_bytes - 1));
-        }
-    }
-
-    template <typename Format> LW_INLINE Fragment<Format> read(const uint8_t * slot, int tile, int unit) const {
-        const int row = get_lane()/4, quarter = get_lane() % 4;
+    template <typename Format>
+    LW_INLINE Fragment<Format> read(const uint8_t * slot, int tile, int unit, uint32_t lane) const {
+        const int row = lane/4, quarter = lane % 4;
         // Both halves have the same remainders, since a row's size is even.
         const uint32_t address = uint32_t(reinterpret_cast<uintptr_t>(lanes_half)) +
             uint32_t(find_first_row(tile) + row)*row_bytes + unit*Format::unit_bytes;
@@ -94,11 +86,11 @@ class TileReader {
     // The last tile overlaps the one before it, so that it stays within the matrix.
     LW_INLINE uint32_t find_first_row(int tile) const { return take_min(tile*rows_apart, last_start); }
 
-    template <typename Format> LW_INLINE void copy_aligned_rows(uint8_t * target, const uint8_t * source) const {
+    template <typename Format> LW_INLINE void copy_aligned_rows(uint8_t * target, const uint8_t * source, uint32_t lane) const {
         constexpr int copies = count_aligned_copies(Format::unit_bytes);
 #pragma unroll
         for (int first = 0; first < half_tile_rows*copies; first += 16) {
-            const int index = first + get_lane() % 16;
+            const int index = first + lane % 16;
             const int row = index/copies, offset = index % copies*16;
             if (first + 16 <= half_tile_rows*copies || row < half_tile_rows) {
                 copy_async(target + 16*(copies % 2 ? index : index + row), source + (row*row_bytes + offset));
@@ -107,10 +99,11 @@ class TileReader {
     }
 
     // What lies beyond a row's end becomes zeros, which are weights of 0 in every format.
-    template <typename Format> LW_INLINE void copy_unaligned_rows(uint8_t * target, const uint8_t * rows, int unit) const {
+    template <typename Format>
+    LW_INLINE void copy_unaligned_rows(uint8_t * target, const uint8_t * rows, int unit, uint32_t lane) const {
         constexpr int copies = count_unaligned_copies(Format::unit_bytes);
 #pragma unroll 1
-        for (uint32_t index = get_lane() % 16; index < half_tile_rows*copies; index += 16) {
+        for (uint32_t index = lane % 16; index < half_tile_rows*copies; index += 16) {
             const int       row = index/copies, offset = index % copies*16;
             const uint8_t * start     = rows + (row*row_bytes + unit*Format::unit_bytes);
             const int       remainder = reinterpret_cast<uintptr_t>(start) & 15;

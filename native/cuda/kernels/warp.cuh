@@ -22,6 +22,9 @@ LW_INLINE int get_lane() { return threadIdx.x % warp_size; }
 // For a value that the whole warp has. The compiler then keeps it in a register, and does not work it out anew at each use.
 LW_INLINE int pin(int value) { return shuffle(value, 0); }
 
+// The compiler cannot work out what depends on this before the call, where it would take up registers.
+LW_INLINE int get_lane_from_here() { return shuffle(get_lane(), get_lane()); }
+
 LW_INLINE int get_warp() { return pin(threadIdx.x/warp_size); }
 
 // Every lane gets the sum of its `lanes` neighbours.

@@ -41,14 +41,14 @@ void add_rope_cases(std::vector<Case> & cases) {
         };
     };
     for (const int mode : {GGML_ROPE_TYPE_NORMAL, GGML_ROPE_TYPE_NEOX}) {
-        for (const Rope rope : {Rope{128, 128, mode, 1}, Rope{64, 64, mode, 8, true}, Rope{80, 20, mode, 3, true, true},
+        for (const Rope rope : {Rope{128, 128, mode, 1}, Rope{64, 64, mode, 13, true}, Rope{80, 20, mode, 3, true, true},
                                 Rope{256, 256, mode, 2, false, true}}) {
             cases.push_back({name_case("rope", rope.head_size, mode), "rope_and_store", build(rope, GGML_TYPE_F16)});
         }
     }
     const char * unfused = "ROPE ROPE SET_ROWS SET_ROWS";
     cases.push_back({"rope-f32-cache", unfused, build({64, 64, 0, 1}, GGML_TYPE_F32)});
-    cases.push_back({"rope-nine-tokens", unfused, build({64, 64, 0, 9}, GGML_TYPE_F16)});
+    cases.push_back({"rope-large-heads", unfused, build({320, 64, 0, 1}, GGML_TYPE_F16)});
     cases.push_back({"rope-k-is-output", unfused, [=](Builder & b) {
         build({64, 64, 0, 1}, GGML_TYPE_F16)(b);
         b.keep(b.kept[0]->src[0]->src[0]);

@@ -16,6 +16,7 @@
 
 #define __global__
 #define __launch_bounds__(...)
+#define LW_MAX_REGISTERS(count)
 #define LW_INLINE inline
 #define LW_SHARED_INLINE inline
 #define LW_ARGUMENT const
