@@ -102,6 +102,7 @@ int32_t lw_image_decode(lw_context *context, const uint8_t *file, uint64_t bytes
     return lw::with_context(model, [&] {
         void *library = model->image_encoder->library;
         const Chunks chunks = split_image(*model->image_encoder, file, bytes);
+        context->drop_guesses();
         llama_pos end = 0;
         const int32_t status = MTMD(mtmd_helper_eval_chunks)(model->image_encoder->context, context->context, chunks.get(),
                                                              position, sequence, llama_n_batch(context->context), false, &end);

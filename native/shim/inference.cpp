@@ -1,4 +1,7 @@
 // Runs batches.
+#include <algorithm>
+#include <utility>
+
 #include "model.h"
 #include "sampler.h"
 
@@ -22,6 +25,19 @@ void add_whole_text(lw_context *context, int32_t sequence, const int32_t *tokens
     }
 }
 
+void fill_batch(lw_context *context, const lw_span *spans, int32_t span_count, const int32_t *tokens) {
+    llama_batch_ext_clear(context->batch);
+    context->span_ends.clear();
+    for (const lw_span *span = spans; span < spans + span_count; span++) {
+        int32_t index = -1;
+        for (int32_t offset = 0; offset < span->count; offset++) {
+            index = add_token(context, span->sequence, span->position + offset, *tokens++);
+        }
+        llama_batch_ext_set_output_logits(context->batch, index, span->wants_logits);
+        context->span_ends.push_back(index);
+    }
+}
+
 void process_batch(lw_context *context, llama_process_type type) {
     const int32_t status = llama_process(context->context, type, context->batch);
     if (status != 0) {
@@ -41,7 +57,38 @@ llama_token try_to_sample(lw_context *context, int32_t span, lw_sampler *sampler
     }
 }
 
+// Starts the batch of the chosen tokens, if every reply goes on. The GPU then works while Python handles those tokens.
+void run_ahead(lw_context *context, const lw_span *spans, const std::vector<llama_token> &chosen) {
+    std::vector<lw_span> next(spans, spans + chosen.size());
+    for (size_t span = 0; span < next.size(); span++) {
+        if (!next[span].may_run_ahead || chosen[span] < 0 || llama_vocab_is_eog(context->model->vocabulary(), chosen[span])) {
+            return;
+        }
+        next[span].position += std::exchange(next[span].count, 1);
+    }
+    fill_batch(context, next.data(), static_cast<int32_t>(next.size()), chosen.data());
+    if (llama_process(context->context, LLAMA_PROCESS_TYPE_DECODE, context->batch) != 0) {
+        return;  // it fails again when it is asked for
+    }
+    for (size_t span = 0; span < next.size(); span++) {
+        context->guesses.push_back({next[span].sequence, next[span].position, chosen[span]});
+    }
+}
+
+bool has_guessed(const lw_context *context, const lw_span *spans, int32_t span_count, const int32_t *tokens) {
+    const auto matches = [&](const lw_span &span, const lw_context::Guess &guess) {
+        return span.count == 1 && span.sequence == guess.sequence && span.position == guess.position && *tokens++ == guess.token;
+    };
+    return span_count > 0 && std::equal(spans, spans + span_count, context->guesses.begin(), context->guesses.end(), matches);
+}
+
 }  // namespace
+
+void lw_context::drop_guesses() {
+    for (const Guess &guess : std::exchange(guesses, {})) {
+        llama_memory_seq_rm(llama_get_memory(context), guess.sequence, guess.position, -1);
+    }
+}
 
 float *lw_context::get_logits(int32_t span) const {
     float *logits = llama_get_logits_ith(context, span_ends.at(span));
@@ -53,17 +100,13 @@ float *lw_context::get_logits(int32_t span) const {
 
 int32_t lw_decode(lw_context *context, const lw_span *spans, int32_t span_count, const int32_t *tokens) {
     return lw::with_context(context->model, [&] {
-        llama_batch_ext_clear(context->batch);
-        context->span_ends.clear();
-        for (const lw_span *span = spans; span < spans + span_count; span++) {
-            int32_t index = -1;
-            for (int32_t offset = 0; offset < span->count; offset++) {
-                index = add_token(context, span->sequence, span->position + offset, *tokens++);
-            }
-            llama_batch_ext_set_output_logits(context->batch, index, span->wants_logits);
-            context->span_ends.push_back(index);
+        if (has_guessed(context, spans, span_count, tokens)) {
+            context->guesses.clear();
+        } else {
+            context->drop_guesses();
+            fill_batch(context, spans, span_count, tokens);
+            process_batch(context, LLAMA_PROCESS_TYPE_DECODE);
         }
-        process_batch(context, LLAMA_PROCESS_TYPE_DECODE);
 
         std::vector<llama_token> chosen(span_count, -1);
         for (int32_t span = 0; span < span_count; span++) {
@@ -71,12 +114,14 @@ int32_t lw_decode(lw_context *context, const lw_span *spans, int32_t span_count,
                 chosen[span] = try_to_sample(context, span, spans[span].sampler);
             }
         }
+        run_ahead(context, spans, chosen);
         return lw::set_result(chosen);
     });
 }
 
 int32_t lw_encode(lw_context *context, const int32_t *tokens, int32_t count) {
     return lw::with_context(context->model, [&] {
+        context->drop_guesses();
         llama_batch_ext_clear(context->batch);
         add_whole_text(context, 0, tokens, count);
         process_batch(context, LLAMA_PROCESS_TYPE_ENCODE);

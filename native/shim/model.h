@@ -27,7 +27,15 @@ struct lw_context {
     // For each span of the last batch, the index of its last token.
     std::vector<int32_t> span_ends;
 
+    // The batch that a GPU is running before it was asked for, with one token for each of some sequences.
+    struct Guess {
+        int32_t sequence, position, token;
+    };
+    std::vector<Guess> guesses;
+
     float *get_logits(int32_t span) const;
+    // Must come before any other use of the KV cache.
+    void drop_guesses();
     void free();
 };
 

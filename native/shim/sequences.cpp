@@ -20,6 +20,7 @@ bool remembers_window(const lw_context *context, int32_t sequence, int32_t posit
 
 int32_t lw_kv_truncate(lw_context *context, int32_t sequence, int32_t position) {
     return lw::with_context(context->model, [&]() -> int32_t {
+        context->drop_guesses();
         llama_memory_t memory = llama_get_memory(context->context);
         if (position == 0) {
             return llama_memory_seq_rm(memory, sequence, -1, -1);
@@ -30,6 +31,7 @@ int32_t lw_kv_truncate(lw_context *context, int32_t sequence, int32_t position) 
 
 int32_t lw_sequence_measure(lw_context *context, int32_t sequence, bool checkpoint, uint64_t *bytes) {
     return lw::with_context(context->model, [&] {
+        context->drop_guesses();
         *bytes = llama_state_seq_get_size_ext(context->context, sequence, choose_flags(checkpoint));
         return 0;
     });
@@ -37,6 +39,7 @@ int32_t lw_sequence_measure(lw_context *context, int32_t sequence, bool checkpoi
 
 int32_t lw_sequence_save(lw_context *context, int32_t sequence, bool checkpoint, uint8_t *state, uint64_t bytes) {
     return lw::with_context(context->model, [&] {
+        context->drop_guesses();
         if (llama_state_seq_get_data_ext(context->context, state, bytes, sequence, choose_flags(checkpoint)) != bytes) {
             throw lw::Failure(lw::Call::logged_errors());
         }
@@ -46,6 +49,7 @@ int32_t lw_sequence_save(lw_context *context, int32_t sequence, bool checkpoint,
 
 int32_t lw_sequence_restore(lw_context *context, int32_t sequence, bool checkpoint, const uint8_t *state, uint64_t bytes) {
     return lw::with_context(context->model, [&] {
+        context->drop_guesses();
         if (llama_state_seq_set_data_ext(context->context, state, bytes, sequence, choose_flags(checkpoint)) == 0) {
             throw lw::Failure(lw::Call::logged_errors(), LW_REFUSED);
         }

@@ -66,6 +66,7 @@ struct lw_span {
     int32_t position;
     int32_t count;
     bool wants_logits;    // for the token after the last
+    bool may_run_ahead;   // the batch for that token may start at once; the next call drops it if it wants another
     lw_sampler *sampler;  // chooses that token, if it is not null
 };
 

@@ -316,7 +316,7 @@ template <int head_size> bool launch_attention(Gpu & gpu, const Attention & op) 
     if (op.keys > max_unsplit_keys) {
         plan.splits = take_max(1, take_min(take_min(op.keys/min_split_keys, max_splits), knob("LW_ATT_BLOCKS", 2)*gpu.sms/(head_blocks*op.sequences)));
     }
-    plan.leaves_room = head_blocks*op.sequences*plan.splits <= gpu.sms*knob("LW_ROOM", 4)/4;
+    plan.leaves_room = head_blocks*op.sequences*plan.splits <= gpu.sms*knob("LW_ROOM", 1)/4;
     if (plan.splits > 1) {
         plan.partials = gpu.borrow_scratch(sizeof(Partial<head_size>)*op.sequences*op.heads*plan.splits);
         if (!plan.partials) {

@@ -1,6 +1,7 @@
 // Matmuls for decode, with 1 to 8 tokens, which are bound by reading the weights. gemv_plan.h divides the work.
 //
 // Formula: output[token][row] = sum over k of weights[row][k] * int8(input[token][k]), with a scale for each 32.
+// From five tokens on, both sides are rounded to BF16 instead.
 // An RMS norm's weights are applied to the input, and its scale to the sums. Biases, a residual and a GLU follow.
 //
 // Loop nest:
@@ -15,6 +16,7 @@
 // Only the innermost loops depend on the format. A model's other weights push the code out of every cache, and each
 // kilobyte that a layer does not share with the one before it costs time.
 #include <cstdlib>
+#include <type_traits>
 
 #include "gemv_output.cuh"
 #include "gemv_ring.cuh"
@@ -22,10 +24,7 @@
 namespace lw {
 namespace {
 
-constexpr int warps   = GemvPlan::warps;
-constexpr int threads = GemvPlan::threads;
-
-constexpr int quantizing_warps = 4;
+constexpr int converting_warps = 4;
 
 LW_INLINE Assignment find_assignment(const GemvPlan & plan) {
     Assignment assigned{0, int(blockIdx.x), 0, 0};
@@ -43,8 +42,8 @@ LW_INLINE Assignment find_assignment(const GemvPlan & plan) {
 // The expert's matrix that the next kernel reads. It cannot fill its rings early, since it does not yet know the expert.
 LW_INLINE void prefetch_next_matrix(const GemvPlan & plan, const Assignment & assigned) {
     const Prefetch & prefetch = plan.op.prefetch;
-    const uint32_t   piece    = divide_up<uint32_t>(prefetch.bytes, plan.shares[0].blocks*warps*128)*128;
-    const uint32_t   offset   = (assigned.block*warps + threadIdx.x/warp_size)*piece;
+    const uint32_t   piece    = divide_up<uint32_t>(prefetch.bytes, plan.shares[0].blocks*plan.warps*128)*128;
+    const uint32_t   offset   = (assigned.block*plan.warps + threadIdx.x/warp_size)*piece;
     if (offset < prefetch.bytes && get_lane() == 0) {
         const uint8_t * start = prefetch.start + size_t(assigned.expert)*prefetch.expert_stride;
         prefetch_to_l2(start + offset, take_min(piece, prefetch.bytes - offset));
@@ -55,8 +54,8 @@ LW_INLINE void prefetch_next_matrix(const GemvPlan & plan, const Assignment & as
 template <typename Format, int tokens>
 LW_INLINE void multiply_rounds(const GemvPlan & plan, Ring & ring, int first_round, int end_round, int first_unit, int warp) {
     const int lane = get_lane_from_here();
-    Int8Product<Format, tokens> product(get_shared_memory() + plan.activations_offset, plan.token_stride, plan.columns,
-                                        get_shared_memory(), lane);
+    std::conditional_t<tokens <= max_int8_tokens, Int8Product<Format, tokens>, Bf16Product<Format>> product(
+        get_shared_memory() + plan.activations_offset, plan.token_stride, plan.columns, get_shared_memory(), lane);
     const int end_unit = take_min(first_unit + plan.slab_units, ring.units);
 #pragma unroll 1
     for (int round = first_round; round < end_round; round++) {
@@ -70,8 +69,6 @@ LW_INLINE void multiply_rounds(const GemvPlan & plan, Ring & ring, int first_rou
 }
 
 template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const Assignment & assigned, bool has_waited) {
-    constexpr bool prepares_output = tokens <= 4;  // more tokens leave no registers to keep it in
-
     const Matmul &   op   = plan.op;
     const WeightType type = op.matrices[assigned.matrix].type;
     const int        warp = get_warp();
@@ -80,14 +77,12 @@ template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const
     LW_WITH_FORMAT(type, fill)
 
     const float * input  = op.input + (op.routing.ids ? size_t(find_input_row(op.routing, assigned.column))*op.k : 0);
-    const int     rounds = divide_up(take_max(0, ring.tiles - assigned.block), ring.tile_stride);
+    const int     rounds = pin(divide_up(take_max(0, ring.tiles - assigned.block), ring.tile_stride));
     Output        output(plan, assigned, 0, 0);
     if (!has_waited) {
         wait_for_previous_kernel();
     }
-    if (prepares_output) {
-        output.read_addends();
-    }
+    output.read_addends();
 
     for (int first_round = 0; first_round < rounds; first_round += plan.rounds_per_store) {
         const int end_round = take_min(rounds, first_round + plan.rounds_per_store);
@@ -110,8 +105,8 @@ template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const
         }
         const int results = (end_round - first_round)*plan.columns << plan.teams_log2;
 #pragma unroll 1
-        for (int first_result = 0; first_result < results; first_result += Output::block_results) {
-            if (!prepares_output || first_round > 0 || first_result > 0) {
+        for (int first_result = 0; first_result < results; first_result += plan.count_threads()/tile_rows) {
+            if (first_round > 0 || first_result > 0) {
                 output = Output(plan, assigned, first_round, first_result);
                 output.read_addends();
             }
@@ -126,7 +121,7 @@ template <int tokens> LW_INLINE void multiply_tiles(const GemvPlan & plan, const
     }
 }
 
-// Two of its blocks and one of quantize_input's fit in an SM's registers.
+// 16 of its warps and one block of convert_gemv_input's fit in an SM's registers.
 template <int tokens> __global__ void LW_MAX_REGISTERS(120) gemv(LW_ARGUMENT GemvPlan plan) {
     const Matmul & op       = plan.op;
     Assignment     assigned = find_assignment(plan);
@@ -148,21 +143,23 @@ template <int tokens> __global__ void LW_MAX_REGISTERS(120) gemv(LW_ARGUMENT Gem
         multiply_tiles<tokens>(plan, assigned, waits_first);
         return;
     }
+    const int threads = plan.count_threads();
     for (int row = assigned.block*threads + threadIdx.x; row < matrix.rows; row += plan.shares[0].blocks*threads) {
         matrix.output[size_t(assigned.column)*matrix.rows + row] = 0;
     }
 }
 
-__global__ void LW_MAX_REGISTERS(32) quantize_input(LW_ARGUMENT GemvPlan plan) {
+__global__ void LW_MAX_REGISTERS(32) convert_gemv_input(LW_ARGUMENT GemvPlan plan) {
     const bool has_norm = plan.op.norm.weights;
     prefetch_norm_weights(plan.op);
     start_next_kernel();
     wait_for_previous_kernel();
 #pragma unroll 1
-    for (int index = blockIdx.x*quantizing_warps + get_warp(); index < plan.columns*plan.units; index += gridDim.x*quantizing_warps) {
+    for (int index = blockIdx.x*converting_warps + get_warp(); index < plan.columns*plan.units; index += gridDim.x*converting_warps) {
         InputPiece piece;
         piece.read(plan.op, plan.op.input + index/plan.units*plan.op.k, index % plan.units, has_norm, true);
-        piece.quantize(plan.quantized + index*int8_unit_bytes, find_scratch_squares(plan) + index, has_norm);
+        piece.convert(plan.converted + index*count_unit_bytes(plan.columns), find_scratch_squares(plan) + index, has_norm,
+                      plan.columns <= max_int8_tokens);
     }
 }
 
@@ -173,16 +170,16 @@ bool run_gemv(Gpu & gpu, const Matmul & op) {
     if (!plan) {
         return false;
     }
-    const int max_inline_units = getenv("LW_INLINE") ? atoi(getenv("LW_INLINE")) : 100;  // TUNING
-    if (const int units = plan->columns*plan->units; plan->columns > 1 && units > max_inline_units) {
-        plan->quantized = static_cast<uint8_t *>(gpu.borrow_scratch(units*(int8_unit_bytes + sizeof(float))));
-        if (!plan->quantized) {
+    const int max_inline_units = getenv("LW_INLINE") ? atoi(getenv("LW_INLINE")) : 48;  // TUNING
+    if (const int units = plan->columns*plan->units; plan->columns > max_int8_tokens || (plan->columns > 1 && units > max_inline_units)) {
+        plan->converted = static_cast<uint8_t *>(gpu.borrow_scratch(units*(count_unit_bytes(plan->columns) + sizeof(float))));
+        if (!plan->converted) {
             return false;
         }
-        launch(gpu, quantize_input, {take_min(gpu.sms, divide_up(units, quantizing_warps)), 1, quantizing_warps*warp_size, 0}, *plan);
+        launch(gpu, convert_gemv_input, {take_min(gpu.sms, divide_up(units, converting_warps)), 1, converting_warps*warp_size, 0}, *plan);
     }
     const auto kernel = plan->columns == 1 ? gemv<1> : plan->columns == 2 ? gemv<2> : plan->columns <= 4 ? gemv<4> : gemv<8>;
-    launch(gpu, kernel, {plan->blocks, 1, threads, size_t(plan->shared_bytes)}, *plan);
+    launch(gpu, kernel, {plan->blocks, 1, plan->count_threads(), size_t(plan->shared_bytes)}, *plan);
     gpu.has_spacer = plan->is_spacer;
     return true;
 }

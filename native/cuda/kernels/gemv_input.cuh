@@ -1,6 +1,6 @@
 // The GEMV's prologue: each block quantizes the whole input into its shared memory.
 //
-// For a large input, all blocks reading it in F32 takes longer than a launch. So a kernel of its own quantizes that once.
+// For a large input, all blocks reading it in F32 takes longer than a launch. So a kernel of its own converts that once.
 #pragma once
 
 #include "gemv_plan.h"
@@ -37,8 +37,13 @@ struct InputPiece {
         }
     }
 
-    LW_INLINE void quantize(uint8_t * unit, float * squares, bool has_norm) const {
-        quantize_unit(unit, multiply_elements(values[0], weights[0]), multiply_elements(values[1], weights[1]));
+    LW_INLINE void convert(uint8_t * unit, float * squares, bool has_norm, bool to_int8) const {
+        const float4 low = multiply_elements(values[0], weights[0]), high = multiply_elements(values[1], weights[1]);
+        if (to_int8) {
+            quantize_unit(unit, low, high);
+        } else {
+            store(unit + locate_vector(8*get_lane()), pack_activations(low, high));
+        }
         if (has_norm) {
             const float sum = sum_lanes(sum_squares(values[0]) + sum_squares(values[1]));
             if (get_lane() == 0) {
@@ -57,7 +62,7 @@ template <bool has_norm, int batch> LW_INLINE void quantize_slab(const GemvPlan 
     const int  own_first = first_unit + warp;
     const int  end_unit  = take_min(first_unit + plan.slab_units, plan.units);
     const auto advance   = [&](TokenUnit at) {
-        const int unit = at.unit + GemvPlan::warps;
+        const int unit = at.unit + plan.warps;
         return unit < end_unit ? TokenUnit{at.token, unit} : TokenUnit{at.token + 1, own_first};
     };
     for (TokenUnit at{own_first < end_unit ? 0 : plan.columns, own_first}; at.token < plan.columns;) {
@@ -70,37 +75,37 @@ template <bool has_norm, int batch> LW_INLINE void quantize_slab(const GemvPlan 
 #pragma unroll
         for (int i = 0; i < batch && at.token < plan.columns; i++, at = advance(at)) {
             const int offset = plan.activations_offset + at.token*plan.token_stride + (at.unit - first_unit)*int8_unit_bytes;
-            pieces[i].quantize(get_shared_memory() + offset, find_squares(plan, at.token) + at.unit, has_norm);
+            pieces[i].convert(get_shared_memory() + offset, find_squares(plan, at.token) + at.unit, has_norm, true);
         }
     }
 }
 
 LW_INLINE float * find_scratch_squares(const GemvPlan & plan) {
-    return reinterpret_cast<float *>(plan.quantized + plan.columns*plan.units*int8_unit_bytes);
+    return reinterpret_cast<float *>(plan.converted + plan.columns*plan.units*count_unit_bytes(plan.columns));
 }
 
-LW_INLINE void copy_slab(const GemvPlan & plan, int first_unit) {
-    const int bytes = take_min(plan.slab_units, plan.units - first_unit)*int8_unit_bytes;
+template <int unit_bytes> LW_INLINE void copy_slab(const GemvPlan & plan, int first_unit) {
+    const int bytes = take_min(plan.slab_units, plan.units - first_unit)*unit_bytes;
 #pragma unroll 1
     for (int token = 0; token < plan.columns; token++) {
-        const uint8_t * source = plan.quantized + (token*plan.units + first_unit)*int8_unit_bytes;
+        const uint8_t * source = plan.converted + (token*plan.units + first_unit)*unit_bytes;
         uint8_t *       target = get_shared_memory() + plan.activations_offset + token*plan.token_stride;
 #pragma unroll 1
-        for (int offset = 16*threadIdx.x; offset < bytes; offset += 16*GemvPlan::threads) {
+        for (int offset = 16*threadIdx.x; offset < bytes; offset += 16*plan.count_threads()) {
             copy_async(target + offset, source + offset);
         }
     }
     commit_copies();
 #pragma unroll 1
-    for (int index = threadIdx.x; plan.op.norm.weights && index < plan.columns*plan.units; index += GemvPlan::threads) {
+    for (int index = threadIdx.x; plan.op.norm.weights && index < plan.columns*plan.units; index += plan.count_threads()) {
         find_squares(plan, 0)[index] = find_scratch_squares(plan)[index];
     }
     wait_for_copies<0>();
 }
 
 template <int tokens> LW_INLINE void stage_activations(const GemvPlan & plan, const float * input, int first_unit, int warp) {
-    if (tokens > 1 && plan.quantized) {
-        copy_slab(plan, first_unit);
+    if (tokens > max_int8_tokens || (tokens > 1 && plan.converted)) {
+        copy_slab<count_unit_bytes(tokens)>(plan, first_unit);
     } else if (plan.op.norm.weights) {
         quantize_slab<true, tokens == 1 ? 2 : 4>(plan, input, first_unit, warp);
     } else {

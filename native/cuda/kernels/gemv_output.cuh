@@ -11,30 +11,21 @@ LW_INLINE float * find_partials(const GemvPlan & plan, int result) {
     return reinterpret_cast<float *>(get_shared_memory() + GemvPlan::partials_offset) + result*plan.result_floats;
 }
 
-// Adds up the four quarters, and leaves the product at zero for the next round. `adds` is for slabs after the first.
-template <typename Format, int tokens>
-LW_INLINE void write_partials(const GemvPlan & plan, Int8Product<Format, tokens> & product, int round, int warp, bool adds) {
-    const int  team     = warp >> plan.split_log2, part = warp - (team << plan.split_log2);
-    const bool is_lower = get_lane() % 2;
-    float *    partial  = find_partials(plan, (round*plan.columns << plan.teams_log2) + team) +
-        part*tile_rows + is_lower*half_tile_rows + get_lane()/4;
-#pragma unroll
-    for (int token = 0; token < tokens; token++, partial += plan.result_floats << plan.teams_log2) {
-        float sum = is_lower ? product.lower[token] : product.upper[token];
-        sum += shuffle_xor(is_lower ? product.upper[token] : product.lower[token], 1);
-        sum += shuffle_xor(sum, 2);
-        if (token < plan.columns && get_lane() % 4 < 2) {
+// `adds` is for the slabs after the first.
+template <typename Product> LW_INLINE void write_partials(const GemvPlan & plan, Product & product, int round, int warp, bool adds) {
+    const int team     = warp >> plan.split_log2, part = warp - (team << plan.split_log2);
+    float *   partials = find_partials(plan, (round*plan.columns << plan.teams_log2) + team) + part*tile_rows;
+    product.take_sums([&](int token, int row, float sum) {
+        float * partial = partials + token*(plan.result_floats << plan.teams_log2) + row;
+        if (token < plan.columns) {
             *partial = adds ? *partial + sum : sum;
         }
-        product.upper[token] = product.lower[token] = 0;
-    }
+    });
 }
 
 // One value that a thread adds up and stores. Half a warp has one result, with a lane for each row of the tile.
 class Output {
   public:
-    static constexpr int block_results = GemvPlan::threads/tile_rows;
-
     LW_INLINE Output(const GemvPlan & plan, const Assignment & assigned, int first_round, int first_result) {
         const Matmul & op         = plan.op;
         const Matrix & matrix     = op.matrices[assigned.matrix];
@@ -44,12 +35,11 @@ class Output {
         const int      tile_row   = threadIdx.x % tile_rows;
         const int      team       = result & ((1 << plan.teams_log2) - 1);
         const int      round      = (result >> plan.teams_log2)/plan.columns;
-        token = (result >> plan.teams_log2) - round*plan.columns;
+        token = round < plan.rounds_per_store ? (result >> plan.teams_log2) - round*plan.columns : -1;
 
         const int tile = (((first_round + round) << plan.teams_log2) + team)*share.blocks + assigned.block;
         const int row  = take_min(tile*rows_apart, matrix.rows - rows_apart) + (tile_row & (rows_apart - 1));
-        has_sum = round < plan.rounds_per_store && row >= tile*rows_apart;
-        if (has_sum) {
+        if (token >= 0 && row >= tile*rows_apart) {
             const bool     is_up  = tile_row >= rows_apart;
             const Matrix & source = is_up ? op.matrices[1] : matrix;
             sources[0] = find_addend(source.addends[0], op.routing.ids ? assigned.expert : token, row);
@@ -68,8 +58,8 @@ class Output {
         const float * partials = find_partials(plan, first_result + threadIdx.x/tile_rows) + threadIdx.x % tile_rows;
         float         sum      = 0;
 #pragma unroll
-        for (int part = 0; part < GemvPlan::warps; part++) {
-            sum += has_sum && part < 1 << plan.split_log2 ? partials[part*tile_rows] : 0.0f;
+        for (int part = 0; part < 1 << GemvPlan::max_split_log2; part++) {
+            sum += token >= 0 && part < 1 << plan.split_log2 ? partials[part*tile_rows] : 0.0f;
         }
         if (plan.op.norm.weights) {
             sum *= compute_norm_scale(plan);
@@ -88,13 +78,12 @@ class Output {
         float sum = 0;
 #pragma unroll 1
         for (int unit = get_lane() % tile_rows; unit < plan.units; unit += tile_rows) {
-            sum += find_squares(plan, token)[unit];
+            sum += find_squares(plan, take_max(token, 0))[unit];
         }
         return 1/sqrtf(sum_lanes<tile_rows>(sum)/plan.op.k + plan.op.norm.epsilon);
     }
 
-    int           token;
-    bool          has_sum;
+    int           token;  // -1 if there is no such result
     const float * sources[2] = {};
     float         addends[2] = {};
     float *       target     = nullptr;

@@ -7,8 +7,6 @@
 namespace lw {
 namespace {
 
-constexpr int warps = GemvPlan::warps;
-
 int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
 
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
@@ -48,7 +46,8 @@ void deal_blocks(GemvPlan & plan, int sms) {
 
 // Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
 bool lay_out_memory(GemvPlan & plan, int bytes) {
-    constexpr int padding = 32;  // puts neighbouring tokens in different banks
+    const int unit_bytes = count_unit_bytes(plan.columns);
+    const int padding    = plan.columns <= max_int8_tokens ? 32 : bf16_token_padding;  // puts neighbouring tokens in different banks
     int slot_bytes = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
@@ -57,32 +56,32 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.squares_offset     = GemvPlan::partials_offset + divide_up(plan.rounds_per_store*count_round_bytes(plan), 128)*128;
     plan.activations_offset = plan.squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
 
-    const int bytes_per_token = (bytes - plan.activations_offset - warps*slot_bytes)/plan.columns - padding;
-    const int units_that_fit  = std::max(0, bytes_per_token/int8_unit_bytes);
+    const int bytes_per_token = (bytes - plan.activations_offset - plan.warps*slot_bytes)/plan.columns - padding;
+    const int units_that_fit  = std::max(0, bytes_per_token/unit_bytes);
     plan.slab_units   = units_that_fit >= plan.units ? plan.units : units_that_fit >> plan.split_log2 << plan.split_log2;
-    plan.token_stride = plan.slab_units*int8_unit_bytes + padding;
+    plan.token_stride = plan.slab_units*unit_bytes + padding;
     plan.rings_offset = divide_up(plan.activations_offset + plan.columns*plan.token_stride, 128)*128;
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
-        share.stages = std::min(knob("LW_STAGES", GemvPlan::max_stages), (bytes - plan.rings_offset)/(warps*share.tiling.count_slot_bytes()));
+        share.stages = std::min(knob("LW_STAGES", 2), (bytes - plan.rings_offset)/(plan.warps*share.tiling.count_slot_bytes()));
     }
     return plan.slab_units > 0;
 }
 
 // The slowest block's time, in tenths of what a warp needs for one unit.
 int estimate_time(const GemvPlan & plan) {
-    const int partials = 1 + plan.columns/2;
-    const int staging  = plan.slab_units < plan.units ? 2*divide_up(plan.columns*plan.units, warps) : 0;
+    const int partials = plan.columns <= max_int8_tokens ? 1 + plan.columns/2 : 1;
+    const int staging  = plan.slab_units < plan.units ? 2*divide_up(plan.columns*plan.units, plan.warps) : 0;
     return count_rounds(plan)*(10*divide_up(plan.units, 1 << plan.split_log2) + partials + staging);
 }
 
 // With the fastest split that fits.
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
-    for (plan.split_log2 = GemvPlan::warps_log2; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--) {
-        constexpr int max_partials_bytes = 10 << 10;
-        plan.teams_log2       = GemvPlan::warps_log2 - plan.split_log2;
+    for (plan.split_log2 = GemvPlan::max_split_log2; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--) {
+        const int max_partials_bytes = plan.warps*1152;
+        plan.teams_log2       = (plan.warps == 8 ? 3 : 4) - plan.split_log2;
         plan.result_floats    = ((1 << plan.split_log2) | 1)*tile_rows;  // odd, against bank conflicts
         plan.rounds_per_store = std::min(count_rounds(plan), max_partials_bytes/count_round_bytes(plan));
         if (!lay_out_memory(plan, int(bytes))) {
@@ -103,16 +102,17 @@ std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
 // A block takes half of an SM where it can, so that the next GEMV fills its rings while this one runs. But two blocks of the
 // same GEMV on one SM would take twice as long. So a GEMV is a spacer, of just over half an SM, unless it follows one.
 std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
-    constexpr int margin = 1024;  // also leaves room for a block of the kernel that quantizes
+    constexpr int margin = 1024;  // also leaves room for a block of convert_gemv_input
     GemvPlan      whole{};
     whole.op      = op;
     whole.columns = op.routing.ids ? 1 : op.tokens;
     whole.units   = divide_up(op.k, unit_weights);
+    whole.warps   = whole.columns <= knob("LW_FEW", max_int8_tokens) ? 8 : 16;
     deal_blocks(whole, gpu.sms);
 
     std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - 2*margin);
-    if (!half || half->slab_units < half->units) {
-        return choose_split(whole, gpu.share_sm(1));
+    if (!half || whole.warps > 8 || half->slab_units < half->units) {
+        return choose_split(whole, gpu.share_sm(1) - margin);
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;
     half->shared_bytes += half->is_spacer ? 3*margin : 0;

@@ -10,9 +10,15 @@
 
 #include <optional>
 
+#include "bf16_product.cuh"
 #include "int8_product.cuh"
 
 namespace lw {
+
+// In int8 the work grows with the tokens. In BF16 it starts higher, and is the same for up to 8.
+constexpr int max_int8_tokens = 4;
+
+LW_SHARED_INLINE constexpr int count_unit_bytes(int tokens) { return tokens <= max_int8_tokens ? int8_unit_bytes : bf16_unit_bytes; }
 
 // The blocks that work on one matrix, or on each chosen expert.
 struct Share {
@@ -22,15 +28,13 @@ struct Share {
 };
 
 struct GemvPlan {
-    static constexpr int warps_log2      = 3;
-    static constexpr int warps           = 1 << warps_log2;
-    static constexpr int threads         = warps*warp_size;
+    static constexpr int max_split_log2  = 3;
     static constexpr int max_stages      = 4;
     static constexpr int partials_offset = zero_bytes;
 
     Matmul    op;
     Share     shares[Matmul::max_matrices];
-    int       blocks;
+    int       blocks, warps;
     int       columns;  // that a block multiplies
     int       units;
     int       split_log2, teams_log2;
@@ -41,7 +45,9 @@ struct GemvPlan {
     int       squares_offset, activations_offset, rings_offset;
     int       shared_bytes;
     bool      is_spacer;
-    uint8_t * quantized;  // scratch memory with the activations and then the squares, if a kernel of its own makes them
+    uint8_t * converted;  // scratch memory with the activations and then the squares, if a kernel of its own makes them
+
+    LW_SHARED_INLINE int count_threads() const { return warps*warp_size; }
 };
 
 // What one block does.

@@ -50,8 +50,6 @@ LW_INLINE void quantize_unit(uint8_t * unit, float4 low, float4 high) {
 // A lane's sums over its quarters of two rows, for up to `tokens`.
 template <typename Format, int tokens> class Int8Product {
   public:
-    float upper[tokens] = {}, lower[tokens] = {};
-
     // `units` holds the activations as [token][unit]. Tokens beyond `token_count` repeat the last.
     LW_INLINE Int8Product(const uint8_t * units, int token_stride, int token_count, const uint8_t * zeros, uint32_t lane) {
         const int  quarter = lane % 4, column = lane/4;
@@ -91,6 +89,21 @@ template <typename Format, int tokens> class Int8Product {
         }
     }
 
+    // Adds up the four quarters, calls write(token, row, sum) for each sum in one lane, and starts again from zero.
+    template <typename Write> LW_INLINE void take_sums(Write write) {
+        const bool is_lower = get_lane() % 2;
+#pragma unroll
+        for (int token = 0; token < tokens; token++) {
+            float sum = is_lower ? lower[token] : upper[token];
+            sum += shuffle_xor(is_lower ? upper[token] : lower[token], 1);
+            sum += shuffle_xor(sum, 2);
+            if (get_lane() % 4 < 2) {
+                write(token, is_lower*half_tile_rows + get_lane()/4, sum);
+            }
+            upper[token] = lower[token] = 0;
+        }
+    }
+
   private:
     static constexpr int pairs = divide_up(tokens, 2);
 
@@ -117,6 +130,7 @@ template <typename Format, int tokens> class Int8Product {
     const uint8_t * quants[pairs];
     const uint8_t * factors[tokens];
     int             quants_stride;
+    float           upper[tokens] = {}, lower[tokens] = {};
 };
 
 }  // namespace lw

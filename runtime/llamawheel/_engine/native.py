@@ -82,6 +82,9 @@ class NativeEngine:
         context_size = options.kv_cells // options.sequences
         is_on_cpu = placement.devices[0].backend == CPU
         self.capacity = Capacity(context_size, self.handle.batch_size, options.sequences, is_on_cpu)
+        # Only a GPU of this machine works while the call has returned. A recurrent state cannot drop a wrong guess.
+        is_all_on_gpus = not is_on_cpu and not servers and placement.gpu_layers > self.info.layers
+        self._runs_ahead = is_all_on_gpus and not self.info.has_recurrent_state
         self._deleters: dict[Handle, Callable[[Pointer], None]] = {}
         self._embedding_batch_size = 0
 
@@ -130,7 +133,7 @@ class NativeEngine:
 
     @_call_natively
     def decode(self, spans: Sequence[Span]) -> list[int | str | None]:
-        tokens, error = self._shim.decode(self._get_context(), spans)
+        tokens, error = self._shim.decode(self._get_context(), spans, self._runs_ahead)
         outcomes: list[int | str | None] = []
         for span, token in zip(spans, tokens, strict=True):
             if span.sampler is None:

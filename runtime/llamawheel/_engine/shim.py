@@ -113,6 +113,7 @@ class _Span(ctypes.Structure):
         ("position", c_int32),
         ("count", c_int32),
         ("wants_logits", c_bool),
+        ("may_run_ahead", c_bool),
         ("sampler", c_void_p),
     )
 
@@ -302,12 +303,13 @@ class Shim:
 
     # Batches
 
-    def decode(self, context: Pointer, spans: Sequence[Span]) -> tuple[list[int], str]:
+    def decode(self, context: Pointer, spans: Sequence[Span], runs_ahead: bool) -> tuple[list[int], str]:
         """Returns a token or -1 for each span, and the error of a sampler that failed."""
         native = (_Span * len(spans))()
         tokens: list[int] = []
         for index, span in enumerate(spans):
-            native[index] = _Span(span.sequence, span.position, len(span.tokens), span.wants_logits, span.sampler)
+            flags = span.wants_logits, runs_ahead and span.may_run_ahead
+            native[index] = _Span(span.sequence, span.position, len(span.tokens), *flags, span.sampler)
             tokens += span.tokens
         status = self._library.lw_decode(context, native, len(spans), _make_int_array(tokens))
         error = self._read_error()

@@ -76,7 +76,8 @@ class RunAhead:
         next_spans = []
         for span, outcome in zip(spans, outcomes, strict=True):
             if isinstance(outcome, int) and outcome not in self._end_tokens:
-                next_spans.append(span._replace(position=span.position + 1, tokens=[outcome]))
+                # Nobody has said that there is room for a token after this one.
+                next_spans.append(span._replace(position=span.position + 1, tokens=[outcome], may_run_ahead=False))
         return next_spans
 
 

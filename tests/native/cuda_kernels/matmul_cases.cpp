@@ -29,11 +29,11 @@ void add_sizes(std::vector<Case> & cases, ggml_type type) {
 
 // The activations do not fit in shared memory, as on Ampere's small GPUs or with long rows.
 void add_slabs(std::vector<Case> & cases) {
-    for (const size_t shared_kib : {164, 228}) {
-        const auto build = [](Builder & b) {
-            b.keep(multiply(b, add_norm(b, b.add_values({14336, 8})), 180, GGML_TYPE_Q6_K));
+    for (const auto & [tokens, shared_kib] : {std::pair<int, size_t>{8, 228}, {4, 100}, {1, 50}}) {
+        const auto build = [tokens = tokens](Builder & b) {
+            b.keep(multiply(b, add_norm(b, b.add_values({14336, tokens})), 180, GGML_TYPE_Q6_K));
         };
-        cases.push_back({name_case("matmul-slabs", shared_kib), "gemv", build, shared_kib});
+        cases.push_back({name_case("matmul-slabs", tokens), "gemv", build, shared_kib});
     }
     const auto build = [](Builder & b) { b.keep(multiply(b, b.add_values({4096, 8}), 1500, GGML_TYPE_Q8_0)); };
     cases.push_back({"matmul-slabs-rounds", "gemv", build, 100});
@@ -134,7 +134,7 @@ void add_matmul_cases(std::vector<Case> & cases) {
         add_sizes(cases, type);
     }
     add_slabs(cases);
-    for (const int tokens : {1, 3}) {
+    for (const int tokens : {1, 3, 6}) {
         add_fusions(cases, tokens);
     }
     add_near_misses(cases);
