@@ -185,7 +185,9 @@ def nvidia_card(session: nox.Session) -> None:
         "pytest",
         "tests/backends/test_nvidia_card.py",
         "tests/backends/test_isolation_on_gpu.py",
-        env={"LLAMAWHEEL_TEST_GPU_WHEELHOUSE": str(folder)},
+        "tests/backends/test_cuda_decode.py",
+        "tests/native/cuda_kernels",
+        env={"LLAMAWHEEL_TEST_GPU_WHEELHOUSE": str(folder), "LLAMAWHEEL_TEST_WHEELHOUSE": str(folder)},
     )
 
 

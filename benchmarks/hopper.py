@@ -37,7 +37,8 @@ import llamawheel, statistics, sys, time
 model = llamawheel.Model(sys.argv[1], context_size=4096)
 def generate(seed):
     started = time.perf_counter()
-    return model.generate([1000 + seed], max_tokens={_TOKENS}, seed=seed).usage.generated / (time.perf_counter() - started)
+    reply = model.generate([1000 + seed], max_tokens={_TOKENS}, seed=seed)
+    return reply.usage.generated / (time.perf_counter() - started)
 generate(0)
 print(statistics.mean(generate(seed) for seed in (1, 2, 3)))
 """

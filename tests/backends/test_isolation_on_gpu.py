@@ -4,14 +4,8 @@ LLAMAWHEEL_TEST_GPU_WHEELHOUSE holds the cpu and cuda13 wheels. The vendor's whe
 network is needed. `nox -s nvidia_card` sets it up.
 """
 
-import os
-from pathlib import Path
-
-import pytest
-
-import environments
 import smollm
-from support.machine import LETTERS, MORE_LETTERS, Machine
+from support.machine import LETTERS, MORE_LETTERS
 
 PRELUDE = f"""
     import signal, subprocess, time
@@ -27,45 +21,33 @@ PRELUDE = f"""
 """
 
 
-@pytest.fixture
-def machine(tmp_path, driver):
-    directory = os.environ.get("LLAMAWHEEL_TEST_GPU_WHEELHOUSE") or pytest.skip(
-        "wheels are missing: nox -s nvidia_card"
-    )
-    wheels = [next(Path(directory).resolve().glob(f"{name}-*.whl")) for name in ("llamawheel", "llamawheel_cuda13")]
-    machine = Machine(tmp_path, environments.install_wheels(tmp_path / "template", *wheels, offline=True).parent.parent)
-    del machine.env["LLAMAWHEEL_SYSTEM_ROOT"]
-    machine.env |= {"LD_LIBRARY_PATH": str(driver.parent), "PATH": os.environ["PATH"]}
-    return machine
-
-
-def test_a_killed_child_is_replaced_and_then_its_gpu_is_given_up(machine):
+def test_a_killed_child_is_replaced_and_then_its_gpu_is_given_up(cuda_machine):
     code = """
     model, steps = llamawheel.Model(sys.argv[1], isolate=True), []
     for _ in range(2):
         steps.append([kill_in_a_reply(), say_letters(), model.device.name])
     answer([steps, caught])
     """
-    steps, (warning,) = machine.script(PRELUDE + code, smollm.prepare_model("Q4_0"))
+    steps, (warning,) = cuda_machine.script(PRELUDE + code, smollm.prepare_model("Q4_0"))
     assert [step[1:] for step in steps] == [[MORE_LETTERS, "CUDA0"], [MORE_LETTERS, "CPU"]]
     assert all("CrashError: the model's process on CUDA0" in error and "SIGKILL" in error for error, _, _ in steps)
     assert "CUDA0 is given up" in warning
 
 
-def test_closing_gives_back_all_vram(machine):
+def test_closing_gives_back_all_vram(cuda_machine):
     code = """
     before = measure_used_megabytes()
     with llamawheel.Model(sys.argv[1], isolate=True) as model:
         text, during = say_letters(), measure_used_megabytes()
     answer([text, before, during, measure_used_megabytes()])
     """
-    text, before, during, after = machine.script(PRELUDE + code, smollm.prepare_model("Q4_0"))
+    text, before, during, after = cuda_machine.script(PRELUDE + code, smollm.prepare_model("Q4_0"))
     print(f"VRAM in use: {before} MiB before, {during} with the model, {after} after")
     assert text == MORE_LETTERS
     assert after == before < during - 100
 
 
-def test_reuse_and_swapping_keep_a_seeds_bits_on_the_gpu(machine):
+def test_reuse_and_swapping_keep_a_seeds_bits_on_the_gpu(cuda_machine):
     code = """
     def load(): return llamawheel.Model(sys.argv[1], batch_size=128)
     model, prompt, options = load(), list(range(1000, 1300)), dict(seed=1, max_tokens=100, logprobs=0)
@@ -75,4 +57,4 @@ def test_reuse_and_swapping_keep_a_seeds_bits_on_the_gpu(machine):
     next(stream), model.generate("x", max_tokens=1), list(stream)
     answer([model.device.name, stream.reply.usage.cached, stream.reply.logprobs == expected.logprobs])
     """
-    assert machine.script(PRELUDE + code, smollm.prepare_model("Q4_0")) == ["CUDA0", 256, True]
+    assert cuda_machine.script(PRELUDE + code, smollm.prepare_model("Q4_0")) == ["CUDA0", 256, True]

@@ -13,7 +13,6 @@
 //   merge the warps, through shared memory
 //   merge the blocks, through scratch memory                              merge_splits
 #include <cmath>
-#include <cstdlib>
 
 #include "ops.h"
 #include "warp.cuh"
@@ -26,8 +25,6 @@ constexpr int threads     = warps*warp_size;
 constexpr int block_heads = 8;
 constexpr int max_splits  = 8*warps;  // that merge_splits reads
 constexpr int step_keys   = 16;
-
-int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
 
 // The attention of one head to some of the keys. The sums and their total are relative to the largest score.
 template <int head_size> struct Partial {
@@ -308,15 +305,16 @@ template <int head_size> __global__ void __launch_bounds__(threads) merge_splits
 }
 
 template <int head_size> bool launch_attention(Gpu & gpu, const Attention & op) {
-    const int max_unsplit_keys = knob("LW_UNSPLIT", 256);  // up to here, a second launch costs more than it saves
-    const int min_split_keys   = knob("LW_SPLIT_KEYS", 128);
+    constexpr int max_unsplit_keys = 2*warps*step_keys;  // up to here, a second launch costs more than it saves
+    constexpr int min_split_keys   = warps*step_keys;
 
     Plan plan{op, divide_up(op.heads/op.kv_heads, block_heads), 1, true, nullptr};
     const int head_blocks = op.kv_heads*plan.blocks_per_kv_head;
     if (op.keys > max_unsplit_keys) {
-        plan.splits = take_max(1, take_min(take_min(op.keys/min_split_keys, max_splits), knob("LW_ATT_BLOCKS", 2)*gpu.sms/(head_blocks*op.sequences)));
+        const int splits_that_fit = take_min(2*gpu.sms/(head_blocks*op.sequences), max_splits);
+        plan.splits = take_max(1, take_min(op.keys/min_split_keys, splits_that_fit));
     }
-    plan.leaves_room = head_blocks*op.sequences*plan.splits <= gpu.sms*knob("LW_ROOM", 1)/4;
+    plan.leaves_room = head_blocks*op.sequences*plan.splits <= gpu.sms/4;
     if (plan.splits > 1) {
         plan.partials = gpu.borrow_scratch(sizeof(Partial<head_size>)*op.sequences*op.heads*plan.splits);
         if (!plan.partials) {

@@ -15,7 +15,6 @@
 //
 // Only the innermost loops depend on the format. A model's other weights push the code out of every cache, and each
 // kilobyte that a layer does not share with the one before it costs time.
-#include <cstdlib>
 #include <type_traits>
 
 #include "gemv_output.cuh"
@@ -25,6 +24,7 @@ namespace lw {
 namespace {
 
 constexpr int converting_warps = 4;
+constexpr int max_inline_units = 48;  // of several tokens together, that each block converts for itself
 
 LW_INLINE Assignment find_assignment(const GemvPlan & plan) {
     Assignment assigned{0, int(blockIdx.x), 0, 0};
@@ -170,7 +170,6 @@ bool run_gemv(Gpu & gpu, const Matmul & op) {
     if (!plan) {
         return false;
     }
-    const int max_inline_units = getenv("LW_INLINE") ? atoi(getenv("LW_INLINE")) : 48;  // TUNING
     if (const int units = plan->columns*plan->units; plan->columns > max_int8_tokens || (plan->columns > 1 && units > max_inline_units)) {
         plan->converted = static_cast<uint8_t *>(gpu.borrow_scratch(units*(count_unit_bytes(plan->columns) + sizeof(float))));
         if (!plan->converted) {

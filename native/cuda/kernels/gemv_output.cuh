@@ -35,7 +35,7 @@ class Output {
         const int      tile_row   = threadIdx.x % tile_rows;
         const int      team       = result & ((1 << plan.teams_log2) - 1);
         const int      round      = (result >> plan.teams_log2)/plan.columns;
-        token = round < plan.rounds_per_store ? (result >> plan.teams_log2) - round*plan.columns : -1;
+        token = round < plan.rounds_per_store ? int(result >> plan.teams_log2) - round*plan.columns : -1;
 
         const int tile = (((first_round + round) << plan.teams_log2) + team)*share.blocks + assigned.block;
         const int row  = take_min(tile*rows_apart, matrix.rows - rows_apart) + (tile_row & (rows_apart - 1));

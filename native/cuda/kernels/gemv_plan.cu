@@ -1,13 +1,14 @@
 #include "gemv_plan.h"
 
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 
+#ifndef LW_MANY
+#define LW_MANY 2
+#endif
 namespace lw {
 namespace {
 
-int knob(const char * name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }  // TUNING
+constexpr int few_warps = 8, many_warps = 16;
 
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
 int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
@@ -64,7 +65,7 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
-        share.stages = std::min(knob("LW_STAGES", 2), (bytes - plan.rings_offset)/(plan.warps*share.tiling.count_slot_bytes()));
+        share.stages = std::min(plan.warps == few_warps ? GemvPlan::max_stages : LW_MANY, (bytes - plan.rings_offset)/(plan.warps*share.tiling.count_slot_bytes()));
     }
     return plan.slab_units > 0;
 }
@@ -79,9 +80,9 @@ int estimate_time(const GemvPlan & plan) {
 // With the fastest split that fits.
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
-    for (plan.split_log2 = GemvPlan::max_split_log2; plan.split_log2 >= knob("LW_MIN_SPLIT", 0); plan.split_log2--) {
+    for (plan.split_log2 = GemvPlan::max_split_log2; plan.split_log2 >= 0; plan.split_log2--) {
         const int max_partials_bytes = plan.warps*1152;
-        plan.teams_log2       = (plan.warps == 8 ? 3 : 4) - plan.split_log2;
+        plan.teams_log2       = (plan.warps == few_warps ? 3 : 4) - plan.split_log2;
         plan.result_floats    = ((1 << plan.split_log2) | 1)*tile_rows;  // odd, against bank conflicts
         plan.rounds_per_store = std::min(count_rounds(plan), max_partials_bytes/count_round_bytes(plan));
         if (!lay_out_memory(plan, int(bytes))) {
@@ -107,11 +108,11 @@ std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
     whole.op      = op;
     whole.columns = op.routing.ids ? 1 : op.tokens;
     whole.units   = divide_up(op.k, unit_weights);
-    whole.warps   = whole.columns <= knob("LW_FEW", max_int8_tokens) ? 8 : 16;
+    whole.warps   = whole.columns <= 2 ? few_warps : many_warps;  // more tokens take more arithmetic
     deal_blocks(whole, gpu.sms);
 
     std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - 2*margin);
-    if (!half || whole.warps > 8 || half->slab_units < half->units) {
+    if (!half || whole.warps == many_warps || half->slab_units < half->units) {
         return choose_split(whole, gpu.share_sm(1) - margin);
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;

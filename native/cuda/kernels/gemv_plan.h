@@ -29,7 +29,7 @@ struct Share {
 
 struct GemvPlan {
     static constexpr int max_split_log2  = 3;
-    static constexpr int max_stages      = 4;
+    static constexpr int max_stages      = 2;  // filling more would hold up the kernel that is running
     static constexpr int partials_offset = zero_bytes;
 
     Matmul    op;

@@ -27,11 +27,8 @@ class Ring {
     }
 
     template <typename Format> LW_INLINE Fragment<Format> take(int tile, int unit, int lane) {
-        static_assert(GemvPlan::max_stages == 4);
-        if (stages < 4) {
-            stages == 1 ? wait_for_copies<0>() : stages == 2 ? wait_for_copies<1>() : wait_for_copies<2>();
-        }
-        wait_for_copies<3>();
+        static_assert(GemvPlan::max_stages == 2);
+        stages == 1 ? wait_for_copies<0>() : wait_for_copies<1>();
         sync_warp();
         const Fragment<Format> fragment = reader.read<Format>(get_shared_memory() + slot, tile, unit, lane);
         sync_warp();

@@ -191,7 +191,7 @@ Matmul describe_op(const MatmulNodes & nodes) {
 
 // The start of the chosen experts' next matrix, if that is what the next node reads.
 Prefetch choose_prefetch(const Matmul & op, const ggml_tensor * ids, Cursor cursor) {
-    const size_t cache_bytes = size_t(getenv("LW_PREFETCH") ? atoi(getenv("LW_PREFETCH")) : 16) << 20;  // TUNING
+    constexpr size_t cache_bytes = 16 << 20;  // a third of Hopper's L2 cache
     const ggml_tensor * next = ids ? cursor.take(GGML_OP_MUL_MAT_ID) : nullptr;
     if (!next || next->src[2] != ids || !suits(next) || next->src[0]->ne[2] != op.routing.experts || next->src[0]->nb[2] % 16 != 0) {
         return {};
