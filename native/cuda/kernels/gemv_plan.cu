@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#ifndef LW_MANY
-#define LW_MANY 2
-#endif
 namespace lw {
 namespace {
 
 constexpr int few_warps = 8, many_warps = 16;
+constexpr int max_slots = GemvPlan::max_stages*few_warps;  // in all of a block's rings
 
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
 int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
@@ -48,7 +46,7 @@ void deal_blocks(GemvPlan & plan, int sms) {
 // Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
 bool lay_out_memory(GemvPlan & plan, int bytes) {
     const int unit_bytes = count_unit_bytes(plan.columns);
-    const int padding    = plan.columns <= max_int8_tokens ? 32 : bf16_token_padding;  // puts neighbouring tokens in different banks
+    const int padding    = plan.columns <= max_int8_tokens ? int8_token_padding : bf16_token_padding;
     int slot_bytes = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
@@ -65,7 +63,8 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
-        share.stages = std::min(plan.warps == few_warps ? GemvPlan::max_stages : LW_MANY, (bytes - plan.rings_offset)/(plan.warps*share.tiling.count_slot_bytes()));
+        const int slots_that_fit = (bytes - plan.rings_offset)/share.tiling.count_slot_bytes();
+        share.stages = std::min(slots_that_fit, max_slots)/plan.warps;
     }
     return plan.slab_units > 0;
 }
@@ -81,7 +80,7 @@ int estimate_time(const GemvPlan & plan) {
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
     for (plan.split_log2 = GemvPlan::max_split_log2; plan.split_log2 >= 0; plan.split_log2--) {
-        const int max_partials_bytes = plan.warps*1152;
+        const int max_partials_bytes = plan.warps*1152;  // at least one round's
         plan.teams_log2       = (plan.warps == few_warps ? 3 : 4) - plan.split_log2;
         plan.result_floats    = ((1 << plan.split_log2) | 1)*tile_rows;  // odd, against bank conflicts
         plan.rounds_per_store = std::min(count_rounds(plan), max_partials_bytes/count_round_bytes(plan));

@@ -20,8 +20,9 @@ struct alignas(16) FactorPair {
     Factors groups[2];
 };
 
-constexpr int int8_unit_bytes = unit_weights + unit_weights/32*sizeof(Factors);
-constexpr int zero_bytes      = 128;  // that the lanes off the diagonal read
+constexpr int int8_unit_bytes    = unit_weights + unit_weights/32*sizeof(Factors);
+constexpr int int8_token_padding = 32;   // puts neighbouring tokens in different banks
+constexpr int zero_bytes         = 128;  // that the lanes off the diagonal read
 
 LW_INLINE float find_magnitude(float4 v) { return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))); }
 
