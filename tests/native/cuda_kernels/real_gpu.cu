@@ -29,9 +29,10 @@ class RealGpu final : public TestGpu {
 
     void finish() override { check(cudaStreamSynchronize(stream)); }
 
+    // memcheck counts a copy of part of 16 aligned bytes as a read of them all. ggml pads a tensor to 128.
     std::shared_ptr<void> allocate(size_t bytes) override {
         void * memory = nullptr;
-        check(cudaMallocHost(&memory, bytes));
+        check(cudaMallocHost(&memory, GGML_PAD(bytes, 16)));
         return {memory, cudaFreeHost};
     }
 

@@ -9,7 +9,7 @@ class TestGpu : public lw::Gpu {
   public:
     virtual ~TestGpu() = default;
 
-    // Of exactly this size, so that a sanitizer sees each access beyond it.
+    // Each is an allocation of its own, so that a sanitizer sees an access beyond it.
     virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
 
     // Lets kernels use the host's memory while the result lives.
