@@ -7,6 +7,7 @@ LLAMAWHEEL_TEST_MOE_MODEL names a quantized MoE model, of which two layers are e
 import os
 import statistics
 
+import numpy as np
 import pytest
 
 import smollm
@@ -26,9 +27,9 @@ PRELUDE = """
 # The last batch of each prompt has one token.
 LOGITS = """
     size = int(sys.argv[3])
-    model = llamawheel.Model(sys.argv[1], device=sys.argv[2], context_size=512, batch_size=size)
-    tokens = model.tokenize(open(os.__file__).read()[:8000])
-    answer([[model.logits(tokens[start : start + 1 + max(size, 24)]) for start in range(0, 900, 75)], used])
+    model = llamawheel.Model(sys.argv[1], device=sys.argv[2], context_size=512, batch_size=size, threads=3)
+    tokens = model.tokenize(open(os.__file__).read()[:16000])
+    answer([[model.logits(tokens[start : start + 1 + max(size, 16)])[::16] for start in range(0, 3000, 25)], used])
 """
 
 
@@ -42,16 +43,23 @@ def moe():
     return os.environ.get("LLAMAWHEEL_TEST_MOE_MODEL") or pytest.skip("LLAMAWHEEL_TEST_MOE_MODEL is missing")
 
 
+def measure_error(found, expected):
+    """The median over the prompts, since a router's near tie may fall either way.
+
+    A shift of all of a prompt's logits changes no probability, but as one large random number it would drown the rest.
+    """
+    return statistics.median(error(a - np.mean(a), b - np.mean(b)) for a, b in zip(found, expected, strict=True))
+
+
 @pytest.mark.parametrize(
-    ("model", "batch_size"), [*(("smol", size) for size in (1, 2, 4, 8)), *(("moe", size) for size in (1, 8, 96))]
+    ("model", "batch_size"), [*(("smol", size) for size in (1, 2, 4, 8)), *(("moe", size) for size in (1, 2, 96))]
 )
 def test_logits_are_as_close_to_the_cpus_as_upstreams_are(request, cuda_machine, model, batch_size):
-    """The median is of 12 prompts, since a router's near tie may fall either way in each of the three."""
     path = request.getfixturevalue(model)
-    expected, _ = cuda_machine.script(PRELUDE + LOGITS, path, "cpu", batch_size)
-    ours, used = cuda_machine.script(PRELUDE + LOGITS, path, "cuda", batch_size, **OURS)
-    theirs, unused = cuda_machine.script(PRELUDE + LOGITS, path, "cuda", batch_size, **UPSTREAM)
-    our_error, their_error = (statistics.median(map(error, each, expected)) for each in (ours, theirs))
+    expected, _ = cuda_machine.script(PRELUDE + LOGITS, path, "cpu", str(batch_size))
+    ours, used = cuda_machine.script(PRELUDE + LOGITS, path, "cuda", str(batch_size), **OURS)
+    theirs, unused = cuda_machine.script(PRELUDE + LOGITS, path, "cuda", str(batch_size), **UPSTREAM)
+    our_error, their_error = measure_error(ours, expected), measure_error(theirs, expected)
     print(f"normalised squared errors on {model}, batch {batch_size}: {our_error:.2e}, upstream's {their_error:.2e}")
     assert set(used) == DECODE_KERNELS | ({"grouped_gemm"} if batch_size > 8 else set())
     assert unused == []
