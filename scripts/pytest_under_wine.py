@@ -8,7 +8,7 @@ import wine_prefix
 from llamawheel_build import paths
 
 # Besides the builder's dependencies, what the unit tests import.
-_PACKAGES = ("pytest>=9", "build>=1.2", "cibuildwheel>=4,<5", "huggingface-hub>=1.33,<3", "jsonschema>=4", "pip")
+_PACKAGES = ("pytest>=9", "build>=1.2", "cibuildwheel>=4,<5", "huggingface-hub>=1.33,<3", "nox", "pip")
 
 
 def main() -> int:

@@ -124,6 +124,7 @@ def start_wine() -> Iterator[Wine]:
             "XDG_RUNTIME_DIR": directory,
             "LC_ALL": "C.UTF-8",  # how Wine reads file names. The Windows code page is then 1252
             "HOME": directory,
+            "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 reports that it has made a symbolic link, and makes none
         }
         wine = Wine(str(shutil.which("wine")), Path(directory), base_python, variables)
         server = str(shutil.which("wineserver"))

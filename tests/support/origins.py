@@ -19,9 +19,13 @@ def write_tree(folder, files):
     return folder
 
 
-def git(folder, *arguments):
+def require_git():
     if not shutil.which("git"):
         pytest.skip("git is not installed")
+
+
+def git(folder, *arguments):
+    require_git()
     identity = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid"]
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     done = subprocess.run(["git", *identity, *arguments], cwd=folder, env=env, check=True, stdout=subprocess.PIPE)

@@ -10,9 +10,10 @@ WINE_WHEELHOUSE = os.environ.get("LLAMAWHEEL_TEST_WINE_WHEELHOUSE")
 ON_WINDOWS = bool(WINE_WHEELHOUSE) or sys.platform == "win32"
 
 
-# How the runtime names the end of a process.
+# How the runtime names the end of a process, and the system a path below a file.
 ABORTED = "STATUS_STACK_BUFFER_OVERRUN" if ON_WINDOWS else "SIGABRT"
 SEGFAULTED = "STATUS_ACCESS_VIOLATION" if ON_WINDOWS else "SIGSEGV"
+NOT_A_DIRECTORY = "No such file or directory" if ON_WINDOWS else "Not a directory"
 
 
 def skip_on_windows(reason):

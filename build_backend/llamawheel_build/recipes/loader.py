@@ -154,7 +154,7 @@ def _merge_layers(layers: list[_Layer], platform: platforms.Platform | None) -> 
 
 
 def _locate_recipe(reference: str, relative_to: Path) -> Path:
-    if reference.lower().endswith(".toml") or "/" in reference:
+    if reference.lower().endswith(".toml") or "/" in reference or os.sep in reference:
         return relative_to / reference
     name = reference.strip().lower().replace("_", "-")
     if name not in list_builtin_names():

@@ -8,7 +8,7 @@ import stat
 import tarfile
 import zlib
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..errors import SourceError
 
@@ -116,8 +116,9 @@ def _check_members(tar: tarfile.TarFile) -> list[tarfile.TarInfo]:
     members = []
     total_size = 0
     for member in tar:
-        path = PurePosixPath(member.name)
-        if path.is_absolute() or ".." in path.parts:
+        # Windows would read a backslash or a drive in any part.
+        parts = map(PureWindowsPath, PurePosixPath(member.name).parts)
+        if any(part.anchor or ".." in part.parts for part in parts):
             raise SourceError(f"the archive's member {member.name} escapes its directory")
         total_size += member.size + tarfile.BLOCKSIZE
         if total_size > UNPACKED_LIMIT:

@@ -14,7 +14,7 @@ from . import download, names
 from .names import Gguf, HubName
 
 _TOKEN_ADVICE = "set HF_TOKEN, or run `hf auth login`"
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 
 
 def fetch_model(wanted: HubName, progress: Callable[[float], object] | None, *, projector: bool) -> str:

@@ -3,12 +3,14 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from llamawheel_build import __version__, backend, cli, paths
 from llamawheel_build.formats.schema import Table
 from llamawheel_build.recipes.loader import list_builtin_names
+from support.systems import NOT_A_DIRECTORY, needs_signals
 
 
 def test_a_plan_as_json_has_the_promised_keys_and_touches_no_cache(command, machine):
@@ -62,7 +64,7 @@ def test_list_shows_every_recipe_with_its_options(command):
         ("build rpc cpu -o cpu_variants=pentium", 2, "cpu: option 'cpu_variants' cannot be 'pentium'"),
         ("build rpc --jobs 0", 2, "jobs must be a number from 1 to 4096"),
         ("build rpc --jobs 0000000019999", 2, "jobs must be a number from 1 to 4096"),
-        ("build rpc --out file/inside", 2, "cannot write to file/inside: Not a directory"),
+        ("build rpc --out file/inside", 2, f"cannot write to {Path('file/inside')}: {NOT_A_DIRECTORY}"),
         ("build rpc -o toolchain=system", 3, "there is no compiler"),
         ("verify absent.whl", 2, "absent.whl: no such file"),
         ("verify file", 6, "file: not a readable wheel"),
@@ -90,6 +92,7 @@ def test_a_cache_that_cmake_cannot_work_in_is_refused_before_any_download(comman
     assert "because of the character ';'\nhint: set LLAMAWHEEL_BUILD_CACHE_DIR" in errors
 
 
+@needs_signals
 def test_a_reader_that_has_gone_ends_the_command_quietly():
     reading, writing = os.pipe()
     os.close(reading)
@@ -104,7 +107,7 @@ def test_a_reader_that_has_gone_ends_the_command_quietly():
     [
         ("", "'tool.llamawheel.recipe' must name a recipe"),
         ('tool.llamawheel = "rpc"', "'tool.llamawheel.recipe' must name a recipe"),
-        (f'tool.llamawheel = {{recipe = "rpc", source = "{paths.SOURCE_LOCK}"}}', "an sdist cannot hold"),
+        (f'tool.llamawheel = {{recipe = "rpc", source = "{paths.SOURCE_LOCK.as_posix()}"}}', "an sdist cannot hold"),
     ],
 )
 def test_the_backend_explains_a_project_that_it_cannot_pack(write, tmp_path, monkeypatch, capsys, pyproject, message):

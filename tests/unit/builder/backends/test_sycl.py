@@ -8,6 +8,7 @@ from llamawheel_build.errors import ToolchainError
 from llamawheel_build.formats.schema import Table
 from llamawheel_build.progress import Reporter
 from llamawheel_build.toolchain import provision
+from support.systems import require_shell
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -98,6 +99,7 @@ def test_compiling_ahead_of_time_says_so_if_its_tool_is_missing(plan_of, machine
 
 
 def fake_compiler(path, macro, *, knows_sycl):
+    require_shell()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f'#!/bin/sh\n[ "$1" = -fsycl ] && exit {int(not knows_sycl)}\necho "#define {macro}"\n')
     path.chmod(0o755)

@@ -18,6 +18,7 @@ from llamawheel_build.project.loader import load_project
 from llamawheel_build.wheel import sbom
 from support.forks import NUMBERS, replace_text
 from support.origins import write_tree
+from support.systems import ON_WINDOWS
 
 HUB = str(Requirement(metadata.HUB_REQUIREMENT))
 
@@ -44,7 +45,8 @@ def test_the_core_has_the_projects_names_and_metadata(project, monkeypatch):
     (project / "NOTICE").write_text("Ours")
     core = prepare_metadata(project, monkeypatch)
     assert (core.name, core.version, core.metadata["Author"]) == ("acme-llama", "2.3.0", "Acme")
-    assert core.metadata["License-Expression"] == "Apache-2.0 AND MIT"
+    mingw_runtime = " AND ZPL-2.1 AND GPL-3.0-or-later WITH GCC-exception-3.1" if ON_WINDOWS else ""
+    assert core.metadata["License-Expression"] == "Apache-2.0 AND MIT" + mingw_runtime
     assert core.metadata.get_all("Provides-Extra") == ["rpc", "hub"]
     assert [line.partition(";")[0] for line in core.requires] == ["numpy", "acme-llama-rpc==2.3.0", HUB]
     assert core.requires[-1] == f'{HUB}; extra == "hub"'  # the form that `install hub` reads

@@ -20,6 +20,7 @@ from llamawheel_build.project.model import Project
 from llamawheel_build.toolchain import provision
 from llamawheel_build.wheel import repair
 from support.builds import copy_checkout
+from support.systems import skip_on_windows
 
 ENTRIES = matrix.list_entries(Project())
 RECIPES = {
@@ -94,6 +95,7 @@ def test_each_system_has_its_own_file_names_and_repair_tool(planned, platform, f
     assert plan["repair_tool"] == tool
 
 
+@skip_on_windows("delocate is not installed there")
 def test_delocate_takes_our_arguments(plan_for, tmp_path):
     command = repair.make_repair_command(plan_for("metal", "macos-arm64"), None)
     wheel = "absent-1.0-py3-none-macosx_13_0_arm64.whl"
@@ -139,7 +141,8 @@ def test_a_made_up_recipe_is_everywhere_with_no_other_edit(tmp_path):
     assert {each["name"] for each in printed("llamawheel_build", "list")} == {*RECIPES, "made-up"}
     entries = {each["id"] for each in printed("llamawheel_build", "matrix")["include"]}
     assert {"made-up.default.linux-x86_64", "made-up.debug.linux-x86_64"} <= entries
-    assert printed("llamawheel_build", "plan", "made-up")["distribution"] == "llamawheel-made-up"
+    planned = printed("llamawheel_build", "plan", "made-up", "--platform", "linux-x86_64")
+    assert planned["distribution"] == "llamawheel-made-up"
     backends = {*RECIPES, "made-up"} - {"cpu", "tools"}
     expected = {f"{task}({name})" for task in ("build", "test", "conformance") for name in backends}
     sessions = {each["session"] for each in printed("nox", "--list", "--sessions", "build", "test", "conformance")}

@@ -3,7 +3,7 @@
 import pytest
 
 from support.forks import NUMBERS, replace_text, write_fork
-from support.origins import commit_all, git, write_tree
+from support.origins import commit_all, git, require_git, write_tree
 
 FILE = "src/llama.cpp"
 
@@ -117,6 +117,7 @@ def test_a_submodule_is_a_source_that_is_only_read(command, project, tmp_path, p
 
 
 def test_a_patch_can_be_mended_after_a_source_directory_has_moved_on(command, project, forked, monkeypatch):
+    require_git()
     monkeypatch.chdir(project)
     tree = project / "patch-work/mine"
     command("patch", "edit", "mine")

@@ -16,6 +16,7 @@ from llamawheel_build.publish import wheelhouse
 from llamawheel_build.verify.release import Findings, check_release
 from llamawheel_build.wheel.archive import read_metadata
 from support.shelves import hollow_wheel, served
+from support.systems import skip_on_windows
 
 
 @pytest.fixture
@@ -131,6 +132,7 @@ def test_labelled_wheels_and_their_index_file_follow_pep_825(command, house):
     assert (command("index", house, "--variants")[0], snapshot(house)) == (6, before)
 
 
+@skip_on_windows("its wheels are for Linux")
 @pytest.mark.parametrize(
     ("installer", "driver", "card", "release"),
     [

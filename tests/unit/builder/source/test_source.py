@@ -103,6 +103,9 @@ def test_an_archive_with_the_right_hash_and_another_tree_is_refused(lock, machin
     [
         ("carrier-1.0/vendor/../../../../escaped", tarfile.REGTYPE, "escapes its directory"),
         ("{folder}/escaped", tarfile.REGTYPE, "escapes its directory"),
+        ("carrier-1.0/vendor/..\\..\\escaped", tarfile.REGTYPE, "escapes its directory"),
+        ("carrier-1.0/vendor/C:/escaped", tarfile.REGTYPE, "escapes its directory"),
+        ("carrier-1.0/vendor/\\escaped", tarfile.REGTYPE, "escapes its directory"),
         ("carrier-1.0/vendor/link", tarfile.SYMTYPE, "is not a plain file"),
         ("carrier-1.0/vendor/link", tarfile.LNKTYPE, "is not a plain file"),
         ("carrier-1.0/vendor/pipe", tarfile.FIFOTYPE, "is not a plain file"),

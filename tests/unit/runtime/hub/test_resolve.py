@@ -167,7 +167,8 @@ def test_a_cache_without_symbolic_links_holds_one_copy(hub, constants, monkeypat
 def test_a_cache_that_cannot_be_written_is_named(hub, constants):
     Path(constants.HF_HUB_CACHE).touch()
     message = refuse("hf:Acme/M:Q4_0")
-    assert f"cannot be saved in {constants.HF_HUB_CACHE} (Not a directory); set HF_HUB_CACHE" in message
+    cause = "File already exists" if sys.platform == "win32" else "Not a directory"
+    assert f"cannot be saved in {constants.HF_HUB_CACHE} ({cause}); set HF_HUB_CACHE" in message
 
 
 def test_offline_mode_uses_every_snapshot_and_asks_nothing(hub, constants, monkeypatch):

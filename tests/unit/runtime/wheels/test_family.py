@@ -1,6 +1,7 @@
 """What keeps wheels that do not belong together apart."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
@@ -56,7 +57,7 @@ print(*settings.backends, settings.cache_dirs[0], installed.BACKENDS_GROUP)
 """
     env = {"ACME_LLAMA_BACKEND": "ours", "LLAMAWHEEL_BACKEND": "theirs", "XDG_CACHE_HOME": "/cache"}
     output = subprocess.check_output([sys.executable, "-S", "-c", script], cwd=tmp_path, env=env, text=True)
-    assert output.split() == ["ours", "/cache/acme-llama", "acme_llama.backends"]
+    assert output.split() == ["ours", os.path.join("/cache", "acme-llama"), "acme_llama.backends"]
 
 
 def test_no_message_spells_out_our_own_name():
