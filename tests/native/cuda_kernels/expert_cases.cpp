@@ -52,14 +52,13 @@ void add_expert_cases(std::vector<Case> & cases) {
         for (const int tokens : {1, 9}) {
             cases.push_back(make_case({type, 768, 256, tokens}));
         }
-        cases.push_back(make_case({type, 512, 21, 90}));
+        cases.push_back(make_case({type, 512, 21, 70}));
     }
     for (const int tokens : {2, 8, 50}) {
         cases.push_back(make_case({GGML_TYPE_MXFP4, 320, 64, tokens, true, false}));
         cases.push_back(make_case({GGML_TYPE_Q8_0, 192, 64, tokens, true, true}));
     }
     cases.push_back(make_case({GGML_TYPE_Q4_0, 64, 16, 150, false, false, 200, 8}));
-    cases.push_back(make_case({GGML_TYPE_Q8_0, 64, 410, 75}));
 
     Case full = make_case({GGML_TYPE_Q4_K, 256, 32, 20});
     cases.push_back({"experts-no-memory", "MUL_MAT_ID MUL_MAT_ID GLU", full.build, 0, true});

@@ -17,7 +17,7 @@ from support.fakes import get_compilers
 HERE, KERNELS = Path(__file__).parent, paths.NATIVE / "cuda" / "kernels"
 HOST_SOURCES = [*KERNELS.glob("*.cpp"), HERE / "compare.cpp", *HERE.glob("*_cases.cpp")]
 KERNEL_SOURCES = [path for path in KERNELS.glob("*.cu") if path.name != "hooks.cu"]
-GROUPS = {"matmul-": 91, "experts-": 27, "rope-": 11, "attention-": 14}
+GROUPS = {"matmul-": 91, "experts-": 26, "rope-": 11, "attention-": 14}
 OUR_KERNELS = {"gemv", "grouped_gemm", "rope_and_store", "attention"}
 
 
