@@ -167,7 +167,7 @@ def sycl_on_nvidia(session: nox.Session) -> None:
 
 @nox.session
 def cuda_kernels(session: nox.Session) -> None:
-    """Compiles and verifies one kernel file for every default architecture, with each managed CUDA toolchain."""
+    """Compiles and verifies our own kernels for every default architecture, with each managed CUDA toolchain."""
     prepare(session, "test")
     session.run("pytest", "tests/backends/test_cuda_kernels.py", env={"LLAMAWHEEL_TEST_CUDA_TOOLCHAINS": "1"})
 

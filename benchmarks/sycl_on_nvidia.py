@@ -13,7 +13,7 @@ from hopper import run_bench
 from rounds import capture_output, format_ratio, run_interleaved
 
 _SETTINGS = ("-p", "4096", "-n", "128", "-ub", "512,2048")
-_UPSTREAM_CUDA = {"LLAMAWHEEL_BACKEND": "cuda", "GGML_CUDA_DENSE_MIN_BATCH": "0"}
+_UPSTREAM_CUDA = {"LLAMAWHEEL_BACKEND": "cuda", "GGML_CUDA_LW_KERNELS": "0"}
 _SYCL = {"LLAMAWHEEL_BACKEND": "sycl"}
 
 

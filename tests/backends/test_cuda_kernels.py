@@ -1,4 +1,4 @@
-"""Real nvcc from the managed toolchains, on one kernel file for the whole default list. It needs no GPU."""
+"""Real nvcc from the managed toolchains, on our own kernels for the whole default list. It needs no GPU."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ DEFAULT_ARCHITECTURES = {
 
 
 @pytest.mark.parametrize(("version", "platform"), [(13, "linux-x86_64"), (12, "linux-x86_64"), (13, "linux-aarch64")])
-def test_one_kernel_file_has_code_for_every_default_architecture(tmp_path, version, platform):
+def test_our_kernels_have_code_for_every_default_architecture(tmp_path, version, platform):
     if not os.environ.get("LLAMAWHEEL_TEST_CUDA_TOOLCHAINS"):
         pytest.skip("2 GB of CUDA toolchains are missing: nox -s cuda_kernels")
     machine, recipe = host_machine.detect_host(), Path(__file__).with_name(f"cuda{version}-one-kernel.toml")

@@ -13,8 +13,7 @@
 //         move the unit from the ring to registers, refill its slot, and multiply
 //     add up the partial sums, and store the results
 //
-// Only the innermost loops depend on the format. A model's other weights push the code out of every cache, and each
-// kilobyte that a layer does not share with the one before it costs time.
+// Only the innermost loops depend on the format, so that a layer of another type runs little code that is not cached.
 #include <type_traits>
 
 #include "gemv_output.cuh"
