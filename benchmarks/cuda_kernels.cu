@@ -108,7 +108,8 @@ size_t count_bytes(WeightType type, int k, int rows) {
 }
 
 // Takes the weights from `next`, and moves that on.
-lw::Matmul make_matmul(TimedGpu & gpu, uint8_t *& next, WeightType type, int k, std::vector<int> rows, int tokens, int experts = 1) {
+lw::Matmul make_matmul(TimedGpu & gpu, uint8_t *& next, WeightType type, int k, std::vector<int> rows, int tokens,
+        int experts = 1) {
     lw::Matmul op{k, tokens, gpu.get_buffer(0)};
     op.has_constant_weights = true;
     for (const int count : rows) {
@@ -141,7 +142,8 @@ std::vector<lw::Matmul> make_dense_layer(TimedGpu & gpu, uint8_t * next, WeightT
 
 void run_attention(TimedGpu & gpu, uint8_t * layer, int keys, int sequences) {
     uint8_t * const k = layer + layer_bytes/2, * const v = k + layer_bytes/4;
-    lw::RopeAndStore rope{sequences, 128, {gpu.get_buffer(1), 32, 4096}, {gpu.get_buffer(2), 8, 1024}, {gpu.get_buffer(3), 8, 1024}};
+    lw::RopeAndStore rope{sequences, 128, {gpu.get_buffer(1), 32, 4096}, {gpu.get_buffer(2), 8, 1024},
+        {gpu.get_buffer(3), 8, 1024}};
     rope.rotation = {reinterpret_cast<int32_t *>(gpu.zeros), nullptr, 128, false, 0.8f, 1, 0, 0, 0, 1};
     rope.q_output = gpu.get_buffer(1);
     rope.k_cache  = {reinterpret_cast<uint16_t *>(k), 1024, gpu.zeros};

@@ -48,7 +48,9 @@ struct Merged {
 
 LW_INLINE Merged merge(const Merged & a, const Merged & b) {
     const float max_score = fmaxf(a.max_score, b.max_score);
-    const auto  weigh     = [&](const Merged & part) { return part.max_score == max_score ? 1.0f : expf(part.max_score - max_score); };
+    const auto  weigh     = [&](const Merged & part) {
+        return part.max_score == max_score ? 1.0f : expf(part.max_score - max_score);
+    };
     return {weigh(a)*a.sum + weigh(b)*b.sum, max_score, weigh(a)*a.total + weigh(b)*b.total};
 }
 
@@ -58,7 +60,8 @@ LW_INLINE Merged merge_partials(const Partial<head_size> * first, const Partial<
     Merged parts[warps];
 #pragma unroll
     for (int i = 0; i < warps; i++) {
-        parts[i] = i < end - first ? Merged{first[i].sums[dimension], first[i].max_score, first[i].total} : Merged{0, -INFINITY, 0};
+        parts[i] = i < end - first ? Merged{first[i].sums[dimension], first[i].max_score, first[i].total} :
+                                     Merged{0, -INFINITY, 0};
     }
 #pragma unroll
     for (int step = 1; step < warps; step *= 2) {
@@ -222,7 +225,8 @@ template <int head_size> class WarpAttention {
 };
 
 // The first keys are on their way while the previous kernels run.
-template <int head_size> LW_INLINE void prefetch_step(const Attention & op, const uint8_t * k_head, const uint8_t * v_head, int step) {
+template <int head_size>
+LW_INLINE void prefetch_step(const Attention & op, const uint8_t * k_head, const uint8_t * v_head, int step) {
     const int key = step*step_keys + get_lane() % step_keys;
     if (op.rows || key >= op.keys) {
         return;
@@ -294,10 +298,12 @@ template <int head_size> __global__ void __launch_bounds__(threads) merge_splits
     start_next_kernel();
     wait_for_previous_kernel();
     const auto * partials = static_cast<const Partial<head_size> *>(plan.partials) + (sequence*plan.op.heads + head)*plan.splits;
-    Merged       merged   = merge_partials(partials + take_min(get_lane()/4*warps, plan.splits), partials + plan.splits, dimension);
+    const int    first    = take_min(get_lane()/4*warps, plan.splits);
+    Merged       merged   = merge_partials(partials + first, partials + plan.splits, dimension);
 #pragma unroll
     for (int mask = 4; mask < warp_size; mask *= 2) {
-        merged = merge(merged, {shuffle_xor(merged.sum, mask), shuffle_xor(merged.max_score, mask), shuffle_xor(merged.total, mask)});
+        const Merged other{shuffle_xor(merged.sum, mask), shuffle_xor(merged.max_score, mask), shuffle_xor(merged.total, mask)};
+        merged = merge(merged, other);
     }
     if (get_lane() < 4) {
         store_output(plan.op, sequence, head, dimension, merged);

@@ -154,7 +154,8 @@ __global__ void LW_MAX_REGISTERS(32) convert_gemv_input(LW_ARGUMENT GemvPlan pla
     start_next_kernel();
     wait_for_previous_kernel();
 #pragma unroll 1
-    for (int index = blockIdx.x*converting_warps + get_warp(); index < plan.columns*plan.units; index += gridDim.x*converting_warps) {
+    for (int index = blockIdx.x*converting_warps + get_warp(); index < plan.columns*plan.units;
+            index += gridDim.x*converting_warps) {
         InputPiece piece;
         piece.read(plan.op, plan.op.input + index/plan.units*plan.op.k, index % plan.units, has_norm, true);
         piece.convert(plan.converted + index*count_unit_bytes(plan.columns), find_scratch_squares(plan) + index, has_norm,
@@ -169,12 +170,14 @@ bool run_gemv(Gpu & gpu, const Matmul & op) {
     if (!plan) {
         return false;
     }
-    if (const int units = plan->columns*plan->units; plan->columns > max_int8_tokens || (plan->columns > 1 && units > max_inline_units)) {
+    const int units = plan->columns*plan->units;
+    if (plan->columns > max_int8_tokens || (plan->columns > 1 && units > max_inline_units)) {
         plan->converted = static_cast<uint8_t *>(gpu.borrow_scratch(units*(count_unit_bytes(plan->columns) + sizeof(float))));
         if (!plan->converted) {
             return false;
         }
-        launch(gpu, convert_gemv_input, {take_min(gpu.sms, divide_up(units, converting_warps)), 1, converting_warps*warp_size, 0}, *plan);
+        const int blocks = take_min(gpu.sms, divide_up(units, converting_warps));
+        launch(gpu, convert_gemv_input, {blocks, 1, converting_warps*warp_size, 0}, *plan);
     }
     const auto kernel = plan->columns == 1 ? gemv<1> : plan->columns == 2 ? gemv<2> : plan->columns <= 4 ? gemv<4> : gemv<8>;
     launch(gpu, kernel, {plan->blocks, 1, plan->count_threads(), size_t(plan->shared_bytes)}, *plan);

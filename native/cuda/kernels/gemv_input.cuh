@@ -31,7 +31,9 @@ struct InputPiece {
         const int k = unit*unit_weights + 8*get_lane();
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const auto read_half = [&](const float * row) { return exists && k < op.k ? load<float4>(row + k + 4*half) : float4{}; };
+            const auto read_half = [&](const float * row) {
+                return exists && k < op.k ? load<float4>(row + k + 4*half) : float4{};
+            };
             values[half]  = read_half(token_input);
             weights[half] = has_norm ? read_half(op.norm.weights) : float4{1, 1, 1, 1};
         }
@@ -58,7 +60,8 @@ struct TokenUnit {
 };
 
 // The warps take turns at the slab's units. Each reads `batch` of them before it waits for the first.
-template <bool has_norm, int batch> LW_INLINE void quantize_slab(const GemvPlan & plan, const float * input, int first_unit, int warp) {
+template <bool has_norm, int batch>
+LW_INLINE void quantize_slab(const GemvPlan & plan, const float * input, int first_unit, int warp) {
     const int  own_first = first_unit + warp;
     const int  end_unit  = take_min(first_unit + plan.slab_units, plan.units);
     const auto advance   = [&](TokenUnit at) {

@@ -12,7 +12,8 @@ LW_INLINE float * find_partials(const GemvPlan & plan, int result) {
 }
 
 // `adds` is for the slabs after the first.
-template <typename Product> LW_INLINE void write_partials(const GemvPlan & plan, Product & product, int round, int warp, bool adds) {
+template <typename Product>
+LW_INLINE void write_partials(const GemvPlan & plan, Product & product, int round, int warp, bool adds) {
     const int team     = warp >> plan.split_log2, part = warp - (team << plan.split_log2);
     float *   partials = find_partials(plan, (round*plan.columns << plan.teams_log2) + team) + part*tile_rows;
     product.take_sums([&](int token, int row, float sum) {

@@ -18,7 +18,9 @@ namespace lw {
 // In int8 the work grows with the tokens. In BF16 it starts higher, and is the same for up to 8.
 constexpr int max_int8_tokens = 4;
 
-LW_SHARED_INLINE constexpr int count_unit_bytes(int tokens) { return tokens <= max_int8_tokens ? int8_unit_bytes : bf16_unit_bytes; }
+LW_SHARED_INLINE constexpr int count_unit_bytes(int tokens) {
+    return tokens <= max_int8_tokens ? int8_unit_bytes : bf16_unit_bytes;
+}
 
 // The blocks that work on one matrix, or on each chosen expert.
 struct Share {

@@ -53,7 +53,8 @@ bool Cursor::is_private(const ggml_tensor * tensor, int readers) const {
 
 bool is_private_reshape(const Cursor & cursor, const ggml_tensor * view, const ggml_tensor * tensor) {
     for (; view != tensor; view = view->src[0]) {
-        if ((view->op != GGML_OP_VIEW && view->op != GGML_OP_RESHAPE) || !coincide(view, tensor) || !cursor.has_readers(view, 1)) {
+        if ((view->op != GGML_OP_VIEW && view->op != GGML_OP_RESHAPE) || !coincide(view, tensor) ||
+                !cursor.has_readers(view, 1)) {
             return false;
         }
     }

@@ -105,7 +105,8 @@ __global__ void __launch_bounds__(threads) convert_input(LW_ARGUMENT Plan plan) 
 }
 
 // A lane has one row in each half of the tile, of two columns in each group. A column of -1 does not exist.
-LW_INLINE void store_tile(const Plan & plan, int expert, int tile, const int (&columns)[2*max_groups], const float4 (&sums)[max_groups]) {
+LW_INLINE void store_tile(const Plan & plan, int expert, int tile, const int (&columns)[2*max_groups],
+        const float4 (&sums)[max_groups]) {
     const Matmul & op        = plan.op;
     const Matrix & matrix    = op.matrices[0];
     const bool     is_glu    = op.glu.activation != Activation::none;

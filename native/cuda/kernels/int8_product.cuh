@@ -76,7 +76,8 @@ template <typename Format, int tokens> class Int8Product {
 #pragma unroll
             for (int half = 0; half < Format::groups/2; half++) {
                 const uint8_t * source  = quants[pair] + unit*quants_stride;
-                const int4      dots[2] = {multiply_group(fragment, source, 2*half), multiply_group(fragment, source, 2*half + 1)};
+                const int4      dots[2] = {multiply_group(fragment, source, 2*half),
+                                           multiply_group(fragment, source, 2*half + 1)};
 #pragma unroll
                 for (int token = 2*pair; token < take_min(2*pair + 2, tokens); token++) {
                     const auto two = load<FactorPair>(factors[token] + unit*int8_unit_bytes + half*sizeof(FactorPair));

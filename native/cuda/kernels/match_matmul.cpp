@@ -193,7 +193,8 @@ Matmul describe_op(const MatmulNodes & nodes) {
 Prefetch choose_prefetch(const Matmul & op, const ggml_tensor * ids, Cursor cursor) {
     constexpr size_t cache_bytes = 16 << 20;  // a third of Hopper's L2 cache
     const ggml_tensor * next = ids ? cursor.take(GGML_OP_MUL_MAT_ID) : nullptr;
-    if (!next || next->src[2] != ids || !suits(next) || next->src[0]->ne[2] != op.routing.experts || next->src[0]->nb[2] % 16 != 0) {
+    if (!next || next->src[2] != ids || !suits(next) || next->src[0]->ne[2] != op.routing.experts ||
+            next->src[0]->nb[2] % 16 != 0) {
         return {};
     }
     const ggml_tensor * weights = next->src[0];

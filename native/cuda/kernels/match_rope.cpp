@@ -36,7 +36,8 @@ Rotated take_rotated(Cursor & cursor) {
     const int  kind  = ggml_get_op_params_i32(rope, mode);
     const bool suits = (kind == GGML_ROPE_TYPE_NORMAL || kind == GGML_ROPE_TYPE_NEOX) &&
         ggml_get_op_params_i32(rope, first_dimension) == 0 && has_packed_heads(rotated.get_input()) && is_contiguous_f32(rope) &&
-        rope->ne[0] % 2 == 0 && rope->ne[0] <= RopeAndStore::max_head_size && rope->ne[2] <= RopeAndStore::max_tokens && rope->ne[3] == 1;
+        rope->ne[0] % 2 == 0 && rope->ne[0] <= RopeAndStore::max_head_size &&
+            rope->ne[2] <= RopeAndStore::max_tokens && rope->ne[3] == 1;
     return suits ? rotated : Rotated{};
 }
 
@@ -77,7 +78,8 @@ Heads describe_heads(const Rotated & rotated) {
 }
 
 CacheRows describe_rows(const ggml_tensor * store) {
-    return {static_cast<uint16_t *>(store->data), store->nb[1]/sizeof(uint16_t), static_cast<const int64_t *>(store->src[1]->data)};
+    return {static_cast<uint16_t *>(store->data), store->nb[1]/sizeof(uint16_t),
+        static_cast<const int64_t *>(store->src[1]->data)};
 }
 
 Rotation describe_rotation(const ggml_tensor * rope) {

@@ -101,7 +101,8 @@ inline uint32_t ballot(bool vote) {
     return votes;
 }
 
-template <typename T> T shuffle(T value, int lane) { return emulator::reinterpret<T>(emulator::exchange(&value, sizeof(T))[lane]); }
+template <typename T>
+T shuffle(T value, int lane) { return emulator::reinterpret<T>(emulator::exchange(&value, sizeof(T))[lane]); }
 template <typename T> T shuffle_xor(T value, int mask) { return shuffle(value, threadIdx.x % 32 ^ mask); }
 
 inline void wait_for_previous_kernel() {}
@@ -132,7 +133,9 @@ inline uint32_t pack_bf16(float first, float second) {
     return ggml_fp32_to_bf16(first).bits | uint32_t(ggml_fp32_to_bf16(second).bits) << 16;
 }
 
-inline uint32_t pack_f16(float first, float second) { return ggml_fp32_to_fp16(first) | uint32_t(ggml_fp32_to_fp16(second)) << 16; }
+inline uint32_t pack_f16(float first, float second) {
+    return ggml_fp32_to_fp16(first) | uint32_t(ggml_fp32_to_fp16(second)) << 16;
+}
 inline float    unpack_f16(uint32_t bits) { return emulator::widen_f16(bits); }
 
 inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
