@@ -4,7 +4,7 @@ import pytest
 
 from support.fakes import CARD
 from support.reports import fell_back
-from support.systems import needs_sysfs
+from support.systems import ON_WINDOWS, needs_sysfs
 
 
 def test_a_working_gpu_is_chosen_silently(machine, fakes):
@@ -35,6 +35,8 @@ def test_a_gpu_without_its_wheel_gets_the_install_command(machine, vendor):
     machine.plug_in(vendor.lower())
     machine.write("/etc/OpenCL/vendors/intel.icd", "libigdrcl.so")
     backend, extra = {"NVIDIA": ("cuda", "cuda13"), "AMD": ("hip", "hip"), "Intel": ("sycl", "sycl-intel")}[vendor]
+    if ON_WINDOWS and vendor != "NVIDIA":  # there is no release of HIP or SYCL for it
+        backend = extra = "vulkan"
     command = f"llamawheel install --from INDEX_OR_WHEELHOUSE {extra}"
     fell_back(machine.load(), "not_installed", f"an {vendor} GPU", command, backend=backend)
     assert machine.load(LLAMAWHEEL_BACKEND="cpu")["warnings"] == []

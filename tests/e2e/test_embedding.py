@@ -10,6 +10,7 @@ from llamawheel_build import paths
 from support.fakes import VENDOR_LIBRARY
 from support.machine import LETTERS, MORE_LETTERS, add_packages, pip
 from support.systems import (
+    ON_WINDOWS,
     name_program,
     skip_on_windows,
 )
@@ -48,9 +49,10 @@ def test_a_frozen_app_lists_devices_and_generates_text_outside_any_python(equipp
     fakes.register(equipped, equipped.site / "vendor")
     (equipped.cwd / "app.py").write_text(APP)
     add_packages(equipped.prefix, "--no-compile", "pyinstaller")
-    equipped.run(
-        "-m", "PyInstaller", "app.py", PATH=os.environ["PATH"], LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", "")
-    )
+    search = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    if ON_WINDOWS:  # where conda's Python keeps the DLLs of its own modules
+        search["WINEPATH"] = equipped.spell(equipped.wine.base_python.with_name("Library") / "bin")
+    equipped.run("-m", "PyInstaller", "app.py", **search)
     app = shutil.move(equipped.cwd / "dist" / "app", equipped.folder / "moved é")
     shutil.rmtree(equipped.prefix)
     printed = subprocess.check_output(

@@ -9,6 +9,7 @@ import pytest
 
 from llamawheel_build import paths
 from support.machine import add_packages, eventually, free_port, install, listeners, make_machine
+from support.systems import needs_rust
 
 APPS = paths.ROOT / "examples" / "apps"
 
@@ -34,6 +35,7 @@ def post_chat(port, content, **options):
             yield response
 
 
+@needs_rust
 def test_the_service_streams_to_several_clients_and_outlasts_those_that_leave(machine, smol):
     def ask(country):
         with post_chat(port, f"What is the capital of {country}?", max_tokens=10) as response:
@@ -59,6 +61,7 @@ def test_retrieval_finds_the_note_and_answers_from_it(machine, smol):
     assert "six" in answer or "6" in answer
 
 
+@needs_rust
 def test_extraction_gives_an_instance_of_the_class(machine, smol):
     done = machine.run(APPS / "extraction.py", smol, "Maria is 34 years old and lives in Lisbon.")
     assert done.stdout == "Person(name='Maria', age=34, city='Lisbon')\n"

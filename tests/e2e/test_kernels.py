@@ -33,7 +33,7 @@ def require(features):
 )
 def test_seeded_shapes_match_sums_in_double_precision(machine, fakes, features, vnni):
     require(features)
-    flags = [f"-m{each.replace('_', '-')}" for each in features]
+    flags = ["-std=c++20", *(f"-m{each.replace('_', '-')}" for each in features)]
     if vnni in host_machine.detect_host().features:
         flags.append(f"-m{vnni.replace('_', '')}")
     elif vnni:

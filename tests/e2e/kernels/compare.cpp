@@ -1,10 +1,15 @@
 // Compares our kernels with plain sums in double precision, for seeded shapes. Prints each case and its error.
 // Every buffer ends at a guard page, so that reading or writing past it is fatal.
-#include <pthread.h>
+#ifdef _WIN32
+#define NOMINMAX 1
+#include <windows.h>
+#else
 #include <sys/mman.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
+#include <barrier>
 #include <cmath>
 #include <cstdio>
 #include <random>
@@ -18,13 +23,13 @@
 #include "mul_mat_bf16.cpp"
 
 struct ggml_threadpool {
-    pthread_barrier_t barrier;
+    std::barrier<> barrier;
     std::atomic<int> chunk;
 };
 
 static bool numa;
 extern "C" bool ggml_is_numa() { return numa; }
-void ggml_barrier(ggml_threadpool *pool) { pthread_barrier_wait(&pool->barrier); }
+void ggml_barrier(ggml_threadpool *pool) { pool->barrier.arrive_and_wait(); }
 void ggml_threadpool_chunk_set(ggml_threadpool *pool, int value) { pool->chunk = value; }
 int ggml_threadpool_chunk_add(ggml_threadpool *pool, int value) { return pool->chunk.fetch_add(value); }
 
@@ -57,8 +62,13 @@ static float normal() { return std::normal_distribution<float>()(random_bits); }
 // Filled with NaN, which then shows wherever a kernel leaves a result out or trusts the work buffer.
 static void *allocate_guarded(size_t size) {
     const size_t padded = GGML_PAD(size, 4096);
+#ifdef _WIN32
+    char *start = static_cast<char *>(VirtualAlloc(nullptr, padded + 4096, MEM_RESERVE, PAGE_NOACCESS));
+    VirtualAlloc(start, padded, MEM_COMMIT, PAGE_READWRITE);
+#else
     char *start = static_cast<char *>(mmap(nullptr, padded + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     mprotect(start + padded, 4096, PROT_NONE);
+#endif
     return std::memset(start + padded - size, 0xff, size);
 }
 
@@ -85,8 +95,7 @@ static double measure_error(ggml_tensor *node, const std::vector<double> &expect
     node->data = allocate_guarded(ggml_nbytes(node));
     const size_t size = lw_kernels_work_size(node, threads);
     void *work = allocate_guarded(size);
-    ggml_threadpool pool;
-    pthread_barrier_init(&pool.barrier, nullptr, threads);
+    ggml_threadpool pool{std::barrier<>(threads), 0};
     std::vector<std::thread> running;
     for (int i = 0; i < threads; i++) {
         running.emplace_back([&, i] {
