@@ -136,6 +136,7 @@ def test_the_files_at_the_root_of_the_package_stay_there(machine):
     assert [name for name in names if not (package / name).is_file()] == []
 
 
+@skip_on_windows("the released manifests are those of Linux")
 @pytest.mark.parametrize(("name", "package"), [("cpu", ""), ("rpc", "_rpc"), ("tools", "_tools")])
 def test_a_new_manifest_has_the_released_keys(equipped, name, package):
     released = read_manifest(name)
