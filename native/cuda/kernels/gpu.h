@@ -16,7 +16,7 @@ class Gpu {
     int    sms;
     size_t shared_bytes_per_sm;
 
-    // Whether the previous kernel holds just over half of every SM. It affects speed only. See gemv.cu.
+    // Whether the previous kernel holds just over half of every SM. It affects speed only. See plan_gemv.
     bool has_spacer = false;
 
     // Enqueues a kernel that takes one argument. It may start before the previous kernel has ended.

@@ -9,9 +9,9 @@
 // Loop nest:
 //   sort the columns into batches                          sort_columns
 //   convert the input to BF16                              convert_input
-//   for each batch, and each tile (one to a warp)          grouped_gemm
+//   for each batch, and each two tiles (one warp's)        grouped_gemm
 //     for each unit
-//       move the weights from the warp's slot to registers
+//       move the weights from the warp's slots to registers
 //       start to copy the next unit's weights and activations
 //       dequantize once, and multiply with each group of 8 columns
 #include "bf16_product.cuh"
@@ -132,17 +132,17 @@ LW_INLINE void store_tile(const Plan & plan, int expert, int tile, const int (&c
     }
 }
 
-// Shared memory: two buffers of activations | a slot for each warp.
+// Shared memory: two buffers of activations | a slot for each tile.
 template <typename Format>
 LW_INLINE void multiply_batch(const Plan & plan, const Batch & batch, int first_tile,
                               float4 (&sums)[warp_tiles][max_groups]) {
     constexpr int warp_columns = batch_columns/warps;
     const TileReader reader(plan.op, plan.op.matrices[0], plan.tiling, batch.expert);
-    const int       warp    = get_warp();
-    const int       groups  = divide_up(batch.columns, 2*group_columns)*2;
-    uint8_t * const buffers = get_shared_memory();
+    const int       warp       = get_warp();
+    const int       groups     = divide_up(batch.columns, 2*group_columns)*2;
     const int       slot_bytes = plan.tiling.count_slot_bytes();
-    uint8_t * const slots   = buffers + 2*buffer_bytes + warp*warp_tiles*slot_bytes;
+    uint8_t * const buffers    = get_shared_memory();
+    uint8_t * const slots      = buffers + 2*buffer_bytes + warp*warp_tiles*slot_bytes;
 
     // The batch's last column fills up its last groups.
     const int column    = plan.sorted[batch.first + take_min(get_lane() % warp_columns*warps + warp, batch.columns - 1)];
