@@ -30,7 +30,8 @@ print(json.dumps([model.device.backend, model.logits([1, 2, 3, 4])]))
 class Emulator:
     def __init__(self, prefix, system):
         self.prefix, self.system = prefix, system
-        self.env = {"HOME": str(prefix), "LLAMAWHEEL_PROBE_TIMEOUT": "300"}
+        # The toolchain's root has no C++ runtime, so the programs get Python's.
+        self.env = {"HOME": str(prefix), "LLAMAWHEEL_PROBE_TIMEOUT": "300", "LD_LIBRARY_PATH": str(prefix / "lib")}
 
     def start(self, cpu, *arguments, system=None, env=(), **options):
         qemu = [shutil.which("qemu-aarch64"), "-L", str(system or self.system), "-cpu", cpu]
@@ -65,7 +66,7 @@ def emulator(tmp_path_factory):
     )
     assert shutil.which("qemu-aarch64"), "qemu-user is missing"
     cache, prefix = host_machine.detect_host().cache / "conda", tmp_path_factory.mktemp("aarch64")
-    conda.install_packages(conda.solve_specs(["python 3.11.*"], "linux-aarch64", cache), prefix, cache)
+    conda.install_packages(conda.solve_specs(["python 3.11.*", "libstdcxx"], "linux-aarch64", cache), prefix, cache)
     site = prefix / "lib" / "python3.11" / "site-packages"
     for wheel in Path(wheelhouse).glob("*_aarch64.whl"):
         archive.unpack_wheel(wheel, site)
