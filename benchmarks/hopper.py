@@ -15,13 +15,12 @@ from pathlib import Path
 from typing import Any
 
 import environments
-from rounds import capture_output, format_ratio, run_interleaved
+from rounds import Command, capture_output, format_ratio, run_interleaved
 from traffic import Traffic, read_traffic
 
 CASES = ("decode", "prefill", "depth", "sequences", "model", "start", "threshold")
 _THRESHOLD = "GGML_CUDA_DENSE_MIN_BATCH"
 _UPSTREAM = {"GGML_CUDA_LW_KERNELS": "0"}
-_BENCH = ("-m", "llamawheel", "bench")
 _TOKENS = 128
 _DEPTH = 16384
 _FIRST_TOKEN = "import llamawheel, sys, time; llamawheel.Model(sys.argv[1]).logits([1, 2, 3]); print(time.time())"
@@ -54,6 +53,17 @@ Variables = dict[str, str]
 Speeds = dict[str, float]  # tokens per second, by title
 
 
+def read_bench_rows(python: Path, model: Path, variables: Variables, *arguments: str) -> list[dict[str, Any]]:
+    """Runs llama-bench with these environment variables, and returns a row for each test."""
+    return list(
+        json.loads(_run_tool([python, "-m", "llamawheel", "bench"], model, variables, "-o", "json", *arguments))
+    )
+
+
+def _run_tool(tool: Command, model: Path, variables: Variables, *arguments: str) -> str:
+    return capture_output([*tool, "-m", model, "-fa", "on", *arguments], os.environ | variables)
+
+
 @dataclass
 class Subject:
     python: Path
@@ -63,13 +73,15 @@ class Subject:
     rounds: int
 
     def run_bench(self, variables: Variables, *arguments: str) -> Speeds:
-        rows: list[dict[str, Any]] = json.loads(self._run_tool(_BENCH, variables, "-o", "json", *arguments))
+        rows = read_bench_rows(self.python, self.model, variables, *arguments)
         return {_format_title(row): row["avg_ts"] for row in rows}
 
     def run_sequences(self, variables: Variables) -> Speeds:
         """Each number of sequences runs twice, and the first time loads its kernels."""
         sizes = ("-npp", "32", "-ntg", str(_TOKENS), "-npl", "2,4,8,2,4,8", "-c", "2048")
-        printed = self._run_tool(("-c", _BATCHED_BENCH), variables, *sizes, "--output-format", "jsonl")
+        printed = _run_tool(
+            [self.python, "-c", _BATCHED_BENCH], self.model, variables, *sizes, "--output-format", "jsonl"
+        )
         rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
         return {f"decode, {row['pl']} sequences": row["speed_tg"] for row in rows}
 
@@ -112,10 +124,6 @@ class Subject:
     def _time_first_token(self, cache: Path) -> float:
         started = time.time()
         return self.run_script(_FIRST_TOKEN, {"LLAMAWHEEL_CACHE_DIR": str(cache)}) - started
-
-    def _run_tool(self, tool: tuple[str, ...], variables: Variables, *arguments: str) -> str:
-        command = [str(self.python), *tool, "-m", str(self.model), "-fa", "on", *arguments]
-        return capture_output(command, os.environ | variables)
 
     def _compare_with_upstream(self, run: Callable[[Variables], Speeds]) -> None:
         self._compare(partial(run, {}), partial(run, _UPSTREAM))

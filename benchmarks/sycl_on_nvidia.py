@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import environments
-from hopper import run_bench
+from hopper import read_bench_rows
 from rounds import capture_output, format_ratio, run_interleaved
 
 _SETTINGS = ("-p", "4096", "-n", "128", "-ub", "512,2048")
@@ -30,6 +30,15 @@ def compare_backends(python: Path, model: Path, rounds: int) -> None:
         cuda = [run[title] for run in runs["cuda"]]
         speeds = f"{statistics.median(sycl):7.0f} vs. {statistics.median(cuda):7.0f} tokens/s"
         print(f"  {title:<32}{speeds}  {format_ratio(sycl, cuda)}", flush=True)
+
+
+def run_bench(python: Path, model: Path, variables: dict[str, str], *arguments: str) -> dict[str, float]:
+    """Returns the tokens per second of each test."""
+    rows = read_bench_rows(python, model, variables, "-r", "3", *arguments)
+    return {
+        f"prompt {row['n_prompt']}, micro-batch {row['n_ubatch']}" if row["n_prompt"] else "generation": row["avg_ts"]
+        for row in rows
+    }
 
 
 def main() -> None:
