@@ -7,6 +7,8 @@ function(llamawheel_use_utf8 target)
         set(directory "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../windows")
         # Microsoft's linker writes a manifest of its own, and merges ours into it.
         target_sources(${target} PRIVATE "${directory}/$<IF:$<BOOL:${MINGW}>,program.rc,program.manifest>")
+        # Otherwise MinGW's start-up code takes a * or ? in an argument for a wildcard, even that of a long path's prefix.
+        target_link_options(${target} PRIVATE "$<$<BOOL:${MINGW}>:-l:CRT_noglob.o>")
     endif()
 endfunction()
 

@@ -22,7 +22,7 @@ SERVER_CPU = "neoverse-n1"
 _LOGITS = """
 import json, llamawheel, sys
 runtime = llamawheel.load(strict=True, **json.loads(sys.argv[2]))
-model = llamawheel.Model(sys.argv[1], threads=1, context_size=32)
+model = llamawheel.Model(sys.argv[1], threads=1, context_size=32, kv_type="f32", flash_attention=False)
 print(json.dumps([model.device.backend, model.logits([1, 2, 3, 4])]))
 """
 
@@ -138,6 +138,7 @@ def test_vulkan_on_lavapipe_gives_the_cpus_logits(emulator, with_lavapipe, tiny)
     (driver,) = with_lavapipe.glob("usr/share/vulkan/icd.d/lvp_icd*.json")
     libraries = with_lavapipe / "usr/lib/aarch64-linux-gnu"
     env = {"VK_ICD_FILENAMES": str(driver), "GGML_VK_VISIBLE_DEVICES": "0", "LD_LIBRARY_PATH": str(libraries)}
+    env["GGML_VK_DISABLE_F16"] = "1"  # LLVM 15 aborts on lavapipe's F16 code for aarch64
     backend, logits = emulator.read_logits(tiny, {"backend": "vulkan"}, system=with_lavapipe, env=env)
     assert backend == "vulkan"
     assert scores.error(logits, emulator.read_logits(tiny, {"backend": "cpu"})[1]) < 1e-2

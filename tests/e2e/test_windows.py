@@ -214,7 +214,7 @@ def test_an_install_and_a_model_may_lie_beyond_max_path(equipped, fakes, tiny):
         sys.addaudithook(watch)
         devices = []
         for isolate in (False, True):
-            with llamawheel.Model(sys.argv[1], isolate=isolate) as model:
+            with llamawheel.Model(sys.argv[1], isolate=isolate, strict=True) as model:
                 model.generate("x", max_tokens=2)
                 model.save_state(sys.argv[1] + ".state")
                 model.load_state(sys.argv[1] + ".state")
@@ -227,6 +227,11 @@ def test_an_install_and_a_model_may_lie_beyond_max_path(equipped, fakes, tiny):
     assert [path for path in long_paths if not path.startswith("\\\\?\\") or "/" in path] == []
     (row,) = json.loads(equipped.cli("bench", equipped.spell(model), *QUICK_BENCH).stdout)
     assert (row["devices"], row["model_filename"]) == ("CUDA0", f"\\\\?\\{equipped.spell(model)}")
+
+
+def test_a_program_takes_a_wildcard_as_text(equipped):
+    (equipped.cwd / "matching.gguf").touch()
+    assert "'*.gguf'" in equipped.cli("bench", "-m", "*.gguf", *QUICK_BENCH, status=1).stderr
 
 
 def test_dxgi_lists_each_real_gpu_once(machine):
