@@ -1,6 +1,6 @@
 # What a Windows build needs besides upstream's settings.
 
-# Makes `target`, if it is a program, take its arguments and paths as UTF-8, whatever the user's code page.
+# Makes `target`, if it is a program, take its arguments as they are and its paths as UTF-8, whatever the user's code page.
 function(llamawheel_use_utf8 target)
     get_target_property(type ${target} TYPE)
     if(WIN32 AND type STREQUAL "EXECUTABLE")
