@@ -37,7 +37,7 @@ LOGITS = f"""
     answer([model.device.name, model.logits("A"), model.logits({LETTERS * 6!r})])
 """
 # Each part is short enough for a file system, and the whole is too long for MAX_PATH.
-LONG_PATH = Path(*["a directory with a long name, número 長"] * 7)
+LONG_PATH = Path(*["a directory with a long name - número 長"] * 7)
 
 
 @pytest.fixture(scope="module")
