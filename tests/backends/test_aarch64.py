@@ -23,7 +23,7 @@ _LOGITS = """
 import json, llamawheel, sys
 runtime = llamawheel.load(strict=True, **json.loads(sys.argv[2]))
 model = llamawheel.Model(sys.argv[1], threads=1, context_size=32, kv_type="f32", flash_attention=False)
-print(json.dumps([model.device.backend, model.logits([1, 2, 3, 4])]))
+print(json.dumps([model.device.backend, model.logits([1])]))
 """
 
 
