@@ -19,6 +19,7 @@ from support.builds import prepared
 from support.machine import LETTERS, MORE_LETTERS, eventually, free_port, listeners
 
 SERVER_CPU = "neoverse-n1"
+# One token and an F32 KV cache keep Vulkan from F16.
 _LOGITS = """
 import json, llamawheel, sys
 runtime = llamawheel.load(strict=True, **json.loads(sys.argv[2]))
