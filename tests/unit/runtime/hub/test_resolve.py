@@ -13,6 +13,7 @@ from llamawheel import ModelError, ModelNotFoundError
 from llamawheel._hub.resolve import resolve_model_path
 from llamawheel_build import paths
 from support.hub import TOKEN, Hub, served_hub, sha256
+from support.systems import skip_on_windows
 
 CHUNK = 1000
 WEIGHTS, OTHER_WEIGHTS = random.Random(1).randbytes(10 * CHUNK), random.Random(2).randbytes(10 * CHUNK)
@@ -24,7 +25,8 @@ def server(tmp_path_factory):
     """huggingface_hub reads its environment variables once, as it is imported."""
     with served_hub() as hub, pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("HF_", "HUGGING")) or name.lower().endswith("_proxy"):
+            is_setting = name.startswith(("HF_", "HUGGING")) and name != "HF_HUB_DISABLE_SYMLINKS"  # Wine needs that
+            if is_setting or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         for name in list(sys.modules):
             if name.partition(".")[0] == "huggingface_hub":
@@ -113,6 +115,7 @@ def test_all_shards_are_downloaded_with_one_progress(hub, uses_lfs, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@skip_on_windows("without symbolic links, two snapshots cannot share a file")
 def test_a_changed_file_is_downloaded_again_and_an_unchanged_one_is_not(hub):
     assert (read("hf:Acme/M:Q4_0"), read("hf:Acme/M:Q5_0")) == (WEIGHTS, OTHER_WEIGHTS)
     hub.repositories["acme/m"].files["m-Q4_0.gguf"] = b"better"
