@@ -82,6 +82,7 @@ foreach(target IN LISTS LLAMAWHEEL_TARGETS)
     install(FILES "$<TARGET_FILE:${target}>" DESTINATION "${LLAMAWHEEL_PACKAGE}/lib"
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 endforeach()
+llamawheel_end_at_once(llama-app)
 add_custom_target(llamawheel-contents ALL)
 add_dependencies(llamawheel-contents ${LLAMAWHEEL_TARGETS})
 

@@ -12,6 +12,14 @@ function(llamawheel_use_utf8 target)
     endif()
 endfunction()
 
+# For a program with threads that outlive its main().
+function(llamawheel_end_at_once target)
+    if(MINGW AND TARGET ${target})
+        target_sources(${target} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../windows/end_at_once.c")
+        target_link_options(${target} PRIVATE "LINKER:--wrap=main")
+    endif()
+endfunction()
+
 if(NOT MINGW)
     return()
 endif()
