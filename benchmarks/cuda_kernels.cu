@@ -7,13 +7,12 @@
 // An argument chooses the rows whose titles contain it.
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "launcher.cuh"
+#include "../tests/native/cuda_kernels/first_gpu.cuh"
 #include "ops.h"
 
 namespace {
@@ -22,13 +21,6 @@ using lw::WeightType;
 
 constexpr int    layers      = 16;
 constexpr size_t layer_bytes = size_t(512) << 20;
-
-void check(cudaError_t status) {
-    if (status != cudaSuccess) {
-        fprintf(stderr, "%s\n", cudaGetErrorString(status));
-        exit(1);
-    }
-}
 
 __global__ void fill_with_noise(uint32_t * words, size_t count) {
     for (size_t i = blockIdx.x*blockDim.x + threadIdx.x; i < count; i += gridDim.x*blockDim.x) {
@@ -49,29 +41,17 @@ template <typename T> T * upload(const std::vector<T> & values) {
     return memory;
 }
 
-struct TimedGpu final : lw::Gpu {
-    cudaStream_t stream;
-    bool         overlaps;
-    uint8_t *    scratch = allocate<uint8_t>(256 << 20);
-    uint8_t *    weights = allocate<uint8_t>(layers*layer_bytes);
-    float *      buffers = allocate<float>(4*buffer_floats);
-    int64_t *    zeros   = allocate<int64_t>(1 << 16);
+struct TimedGpu final : FirstGpu<lw::Gpu> {
+    uint8_t * scratch = allocate<uint8_t>(256 << 20);
+    uint8_t * weights = allocate<uint8_t>(layers*layer_bytes);
+    float *   buffers = allocate<float>(4*buffer_floats);
+    int64_t * zeros   = allocate<int64_t>(1 << 16);
 
     static constexpr size_t buffer_floats = size_t(64) << 20;
 
     TimedGpu() {
-        cudaDeviceProp properties;
-        check(cudaGetDeviceProperties(&properties, 0));
-        check(cudaStreamCreate(&stream));
-        sms                 = properties.multiProcessorCount;
-        shared_bytes_per_sm = properties.sharedMemPerMultiprocessor;
-        overlaps            = properties.major >= 9;
         fill_with_noise<<<1024, 256>>>(reinterpret_cast<uint32_t *>(weights), layers*layer_bytes/4);
         fill_with_noise<<<1024, 256>>>(reinterpret_cast<uint32_t *>(buffers), 4*buffer_floats);
-    }
-
-    void launch(const void * kernel, const lw::Grid & grid, void * argument) override {
-        check(lw::launch_on_stream(0, stream, kernel, grid, argument, overlaps));
     }
 
     void *  borrow_scratch(size_t) override { return scratch; }
