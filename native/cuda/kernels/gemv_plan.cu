@@ -110,8 +110,8 @@ std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
     whole.warps   = whole.columns <= 2 ? few_warps : many_warps;  // more tokens take more arithmetic
     deal_blocks(whole, gpu.sms);
 
-    std::optional<GemvPlan> half = choose_split(whole, gpu.share_sm(2) - 2*margin);
-    if (!half || whole.warps == many_warps || half->slab_units < half->units) {
+    auto half = whole.warps == few_warps ? choose_split(whole, gpu.share_sm(2) - 2*margin) : std::nullopt;
+    if (!half || half->slab_units < half->units) {
         return choose_split(whole, gpu.share_sm(1) - margin);
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;

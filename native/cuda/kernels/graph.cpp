@@ -51,14 +51,13 @@ bool Cursor::is_private(const ggml_tensor * tensor, int readers) const {
     return !tensor->view_src && has_readers(tensor, readers);
 }
 
-bool is_private_reshape(const Cursor & cursor, const ggml_tensor * view, const ggml_tensor * tensor) {
+bool Cursor::is_private_reshape(const ggml_tensor * view, const ggml_tensor * tensor) const {
     for (; view != tensor; view = view->src[0]) {
-        if ((view->op != GGML_OP_VIEW && view->op != GGML_OP_RESHAPE) || !coincide(view, tensor) ||
-                !cursor.has_readers(view, 1)) {
+        if ((view->op != GGML_OP_VIEW && view->op != GGML_OP_RESHAPE) || !coincide(view, tensor) || !has_readers(view, 1)) {
             return false;
         }
     }
-    return cursor.is_private(tensor);
+    return is_private(tensor);
 }
 
 NormNodes take_norm(Cursor & cursor) {

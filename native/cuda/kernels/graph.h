@@ -35,17 +35,15 @@ class Cursor {
     // Whether only `readers` nodes can see the tensor, so that a kernel that replaces them need not write it.
     bool is_private(const ggml_tensor * tensor, int readers = 1) const;
 
+    // Whether `view` has all of the private `tensor` in the same order, and only one node reads it.
+    bool is_private_reshape(const ggml_tensor * view, const ggml_tensor * tensor) const;
+
   private:
     bool has_readers(const ggml_tensor * tensor, int readers) const;
 
     const ggml_cgraph * graph;
     int                 next;
-
-    friend bool is_private_reshape(const Cursor &, const ggml_tensor *, const ggml_tensor *);
 };
-
-// Whether `view` has all of the private `tensor` in the same order, and only one node reads it.
-bool is_private_reshape(const Cursor & cursor, const ggml_tensor * view, const ggml_tensor * tensor);
 
 // An RMS norm, and the multiplication by its weights.
 struct NormNodes {

@@ -72,7 +72,7 @@ bool take_addend(Cursor & cursor, Product & product) {
 }
 
 // Takes the next matmul, if it has the same input and experts as those before it.
-bool take_product(Cursor & cursor, MatmulNodes & nodes, size_t max_addends) {
+bool take_product(Cursor & cursor, MatmulNodes & nodes, bool fuses) {
     Cursor              trial  = cursor;
     const ggml_tensor * matmul = trial.take(GGML_OP_MUL_MAT);
     matmul = matmul ? matmul : trial.take(GGML_OP_MUL_MAT_ID);
@@ -84,7 +84,7 @@ bool take_product(Cursor & cursor, MatmulNodes & nodes, size_t max_addends) {
         return false;
     }
     Product product{matmul, {}, matmul};
-    max_addends = std::min<size_t>(max_addends, matmul->src[2] ? 1 : 2);
+    const size_t max_addends = !fuses ? 0 : matmul->src[2] ? 1 : std::size(Matrix{}.addends);
     while (product.addends.size() < max_addends && take_addend(trial, product)) {}
     nodes.products.push_back(product);
     cursor = trial;
@@ -202,11 +202,12 @@ Prefetch choose_prefetch(const Matmul & op, const ggml_tensor * ids, Cursor curs
     return {static_cast<const uint8_t *>(weights->data), uint32_t(bytes), weights->nb[2]};
 }
 
-// The longest pattern within these limits. It has no products if there is none.
-MatmulNodes take_pattern(Cursor & cursor, size_t max_products, size_t max_addends) {
+// The longest pattern, or unless it `fuses`, one matmul with at most its norm. It has no products if there is none.
+MatmulNodes take_pattern(Cursor & cursor, bool fuses) {
+    const size_t max_products = fuses ? Matmul::max_matrices : 1;
     Cursor      trial = cursor;
     MatmulNodes nodes{take_norm(trial), {}, nullptr};
-    while (nodes.products.size() < max_products && take_product(trial, nodes, max_addends)) {}
+    while (nodes.products.size() < max_products && take_product(trial, nodes, fuses)) {}
     take_glu(trial, nodes);
     if (!is_whole(nodes, trial)) {
         return {};
@@ -218,9 +219,9 @@ MatmulNodes take_pattern(Cursor & cursor, size_t max_products, size_t max_addend
 }  // namespace
 
 Kernel run_matmul_nodes(Gpu & gpu, Cursor & cursor) {
-    MatmulNodes nodes = take_pattern(cursor, Matmul::max_matrices, std::size(Matrix{}.addends));
+    MatmulNodes nodes = take_pattern(cursor, true);
     if (nodes.products.empty()) {
-        nodes = take_pattern(cursor, 1, 0);
+        nodes = take_pattern(cursor, false);
     }
     if (nodes.products.empty()) {
         return Kernel::none;

@@ -112,7 +112,7 @@ Kernel run_rope_nodes(Gpu & gpu, Cursor & cursor) {
     const ggml_tensor * k_store = k.rope ? cursor.take(GGML_OP_SET_ROWS) : nullptr;
     const ggml_tensor * v_store = k_store ? cursor.take(GGML_OP_SET_ROWS) : nullptr;
     if (!v_store || !rotate_alike(q.rope, k.rope) || !suits_store(k_store, k.rope) || !suits_store(v_store, k.rope) ||
-        !is_private_reshape(cursor, k_store->src[0], k.rope) || has_race(q, k, k_store, v_store)) {
+        !cursor.is_private_reshape(k_store->src[0], k.rope) || has_race(q, k, k_store, v_store)) {
         return Kernel::none;
     }
     const ggml_tensor * v = v_store->src[0];
