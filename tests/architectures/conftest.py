@@ -4,10 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from llamawheel_build import paths
-from llamawheel_build.host.machine import detect_host
-from llamawheel_build.progress import Reporter
-from llamawheel_build.source import checkout, lock
+from support.builds import fetch_upstream
 from support.unpacked import machine_with
 
 
@@ -19,7 +16,7 @@ def machine(tmp_path_factory, wheelhouse):
 @pytest.fixture(scope="session")
 def upstream():
     """The directory of the pinned llama.cpp."""
-    return checkout.fetch_locked(lock.read_source_lock(paths.SOURCE_LOCK), detect_host(), Reporter()).directory
+    return fetch_upstream()
 
 
 @pytest.fixture(scope="session")

@@ -12,11 +12,8 @@ import jinja2
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from llamawheel_build import paths
-from llamawheel_build.host.machine import detect_host
-from llamawheel_build.progress import Reporter
-from llamawheel_build.source import checkout, lock
 from support import tiny_model
+from support.builds import fetch_upstream
 from support.unpacked import machine_with
 
 WEATHER = {
@@ -91,8 +88,8 @@ DIFFERENT_TEXT = {
 
 @pytest.fixture(scope="module")
 def templates():
-    source = checkout.fetch_locked(lock.read_source_lock(paths.SOURCE_LOCK), detect_host(), Reporter())
-    return {path.stem: path.read_text("utf-8") for path in sorted(source.directory.glob("models/templates/*.jinja"))}
+    source = fetch_upstream()
+    return {path.stem: path.read_text("utf-8") for path in sorted(source.glob("models/templates/*.jinja"))}
 
 
 @pytest.fixture(scope="module")

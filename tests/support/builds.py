@@ -6,6 +6,7 @@ import shutil
 from llamawheel_build import paths, pipeline
 from llamawheel_build.host.machine import detect_host
 from llamawheel_build.progress import Reporter
+from llamawheel_build.source import checkout, lock
 from llamawheel_build.toolchain import provision
 
 
@@ -37,3 +38,8 @@ def copy_checkout(directory):
     for name in ("LICENSE", "README.md", "noxfile.py", "pyproject.toml"):
         shutil.copy(paths.ROOT / name, directory)
     return directory
+
+
+def fetch_upstream():
+    """The directory of the locked llama.cpp, without our patches."""
+    return checkout.fetch_locked(lock.read_source_lock(paths.SOURCE_LOCK), detect_host(), Reporter()).directory

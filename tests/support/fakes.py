@@ -8,11 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from llamawheel_build import __version__, paths
-from llamawheel_build.host import machine as host_machine
-from llamawheel_build.progress import Reporter
-from llamawheel_build.source import checkout, lock
-from support.builds import prepared
+from llamawheel_build import __version__
+from support.builds import fetch_upstream, prepared
 from support.systems import ON_WINDOWS, name_library
 
 SOURCES = Path(__file__).parent.parent / "e2e" / "fakes"
@@ -47,11 +44,8 @@ def compile_dxgi():
 
 class Fakes:
     def __init__(self, folder, core_libraries):
-        machine = host_machine.detect_host()
         self._compilers = get_compilers()
-        self.headers = (
-            checkout.fetch_locked(lock.read_source_lock(paths.SOURCE_LOCK), machine, Reporter()).directory / "ggml"
-        )
+        self.headers = fetch_upstream() / "ggml"
         self.folder, self.c_compiler = folder, self._compilers.c_compiler
         self.program_flags = ()  # for a sanitizer
         self.driver = self.compile(DRIVER, SOURCES / "driver.c", "-w")

@@ -10,8 +10,7 @@ import pytest
 
 from llamawheel_build import paths
 from llamawheel_build.host import machine as host_machine
-from llamawheel_build.progress import Reporter
-from llamawheel_build.source import checkout, lock
+from support.builds import fetch_upstream
 from support.fakes import get_compilers
 
 HERE, KERNELS = Path(__file__).parent, paths.NATIVE / "cuda" / "kernels"
@@ -31,8 +30,8 @@ def libraries(tmp_path_factory, wheelhouse):
 
 @pytest.fixture(scope="module")
 def includes():
-    source = checkout.fetch_locked(lock.read_source_lock(paths.SOURCE_LOCK), host_machine.detect_host(), Reporter())
-    return [f"-I{each}" for each in (KERNELS, source.directory / "ggml/include", source.directory / "ggml/src")]
+    source = fetch_upstream()
+    return [f"-I{each}" for each in (KERNELS, source / "ggml/include", source / "ggml/src")]
 
 
 def compile_all(directory, commands):
