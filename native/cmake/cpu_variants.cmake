@@ -12,6 +12,10 @@ set(extensions
     -mamx-tile=__AMX_ -mamx-int8=__AMX_ -mamx-bf16=__AMX_)
 # These have no SIMD code, except for AMX.
 set(scalar_sources "/ggml-cpu/(ggml-cpu|hbm|repack|traits|amx/amx|amx/mmq)\\.cpp$")
+# These are bound by memory. They are compiled for the baseline and for AVX2.
+set(elementwise_sources "/ggml-cpu/(unary|binary)-ops\\.cpp$")
+# These hold no matmul's inner loop, so the one variant with FMA but no AVX2 does without it there.
+set(outer_sources "/ggml-cpu/(ops\\.cpp|quants\\.c|tiled/tiled\\.cpp)$")
 
 # The preprocessor lines that test AVX or AMX macros or include a file, in `source` and the nearby headers it includes.
 function(llamawheel_read_directives result source)
@@ -24,7 +28,7 @@ function(llamawheel_read_directives result source)
             list(APPEND seen "${file}")
             # A condition that plain AVX already meets does not depend on an extension.
             file(STRINGS "${file}" lines REGEX "^ *#.*(include *\"|__A[MV]X)")
-            list(FILTER lines EXCLUDE REGEX "\\(__AVX__\\) \\|\\|")
+            list(FILTER lines EXCLUDE REGEX "\\(__AVX__\\) \\|\\||&& !defined\\(__AVX__\\)")
             string(APPEND directives "${lines};")
             list(FILTER lines INCLUDE REGEX "include *\"")
             list(TRANSFORM lines REPLACE "^[^\"]*\"([^\"]+)\".*" "\\1")
@@ -45,6 +49,10 @@ endfunction()
 function(llamawheel_find_relevant_flags result source flags)
     if(source MATCHES "${scalar_sources}" AND NOT (-mamx-int8 IN_LIST flags AND source MATCHES "/(ggml-cpu|amx/[a-z]+)\\.cpp$"))
         set(flags "")
+    elseif(source MATCHES "${elementwise_sources}")
+        list(FILTER flags INCLUDE REGEX "^-mavx2$")
+    elseif(source MATCHES "${outer_sources}")
+        list(REMOVE_ITEM flags -mfma)
     endif()
     get_property(directives SOURCE "${source}" PROPERTY LLAMAWHEEL_DIRECTIVES)
     if(NOT directives)
@@ -72,12 +80,15 @@ foreach(variant IN LISTS LLAMAWHEEL_MODULES) # lowest ISA first
     list(FILTER flags INCLUDE REGEX "^-m")
     set(flags_of_${variant} "${flags}")
     llamawheel_list_sources(sources ${variant})
+    if(NOT earlier_variants) # all variants share a source's properties
+        llamawheel_set_optimization(${variant} -w ${sources})
+    endif()
     if(has_hooks)
         target_compile_definitions(${variant} PRIVATE GGML_USE_LW_KERNELS)
         target_include_directories(${variant} PRIVATE "${kernels}")
         list(APPEND sources "${kernels}/kernels.cpp")
         if(-mavx2 IN_LIST flags)
-            foreach(name flash_attn hadamard mul_mat mul_mat_bf16)
+            foreach(name flash_attn hadamard mul_mat mul_mat_bf16 rope)
                 list(APPEND sources "${kernels}/${name}.cpp")
             endforeach()
         endif()

@@ -37,6 +37,7 @@ Operation find_operation(const ggml_tensor *node) {
         }
         return {lw::mul_mat_work_size, lw::compute_mul_mat};
     case GGML_OP_MUL_MAT_ID: return {lw::mul_mat_id_work_size, lw::compute_mul_mat_id};
+    case GGML_OP_ROPE: return {lw::rope_work_size, lw::compute_rope};
     case GGML_OP_FLASH_ATTN_EXT: return {lw::flash_attn_work_size, lw::compute_flash_attn};
     default: return {};
     }

@@ -19,6 +19,9 @@ void compute_mul_mat_bf16(const ggml_compute_params *params, ggml_tensor *node);
 size_t hadamard_work_size(const ggml_tensor *node, int threads);
 void compute_hadamard(const ggml_compute_params *params, ggml_tensor *node);
 
+size_t rope_work_size(const ggml_tensor *node, int threads);
+void compute_rope(const ggml_compute_params *params, ggml_tensor *node);
+
 size_t flash_attn_work_size(const ggml_tensor *node, int threads);
 void compute_flash_attn(const ggml_compute_params *params, ggml_tensor *node);
 

@@ -11,6 +11,7 @@
 #include <atomic>
 #include <barrier>
 #include <cmath>
+#include <complex>
 #include <cstdio>
 #include <random>
 #include <thread>
@@ -21,6 +22,7 @@
 #include "kernels.cpp"
 #include "mul_mat.cpp"
 #include "mul_mat_bf16.cpp"
+#include "rope.cpp"
 
 struct ggml_threadpool {
     std::barrier<> barrier;
@@ -193,6 +195,34 @@ static void check_hadamard() {
     std::printf("hadamard %ldx%ld %g\n", size, columns, measure_error(node, expected));
 }
 
+static void check_rope() {
+    const int dimensions = one_of({32, 64, 96, 256}), mode = one_of({GGML_ROPE_TYPE_NORMAL, GGML_ROPE_TYPE_NEOX}), pairs = dimensions / 2;
+    const int64_t size = dimensions + one_of({0, 0, 18}), heads = one_of({1, 3, 8}), tokens = one_of({1, 5}), sequences = one_of({1, 2});
+    const float base = one_of({10000, 500000}), frequency_scale = 1.0f / one_of({1, 4}), magnitude = 1.25f;
+    std::vector<float> values = generate_values(size * heads * tokens * sequences, normal), divisors(pairs, 1);
+    ggml_tensor *divisor_tensor = nullptr;
+    if (one_of({0, 1})) {
+        divisors = generate_values(pairs, [] { return one_of({1, 2, 7}); });
+        divisor_tensor = make_tensor(GGML_TYPE_F32, pairs, 1, 1, 1, divisors);
+    }
+    ggml_tensor *positions = ggml_new_tensor_1d(context, GGML_TYPE_I32, tokens);
+    int32_t *chosen = static_cast<int32_t *>(positions->data = allocate_guarded(ggml_nbytes(positions)));
+    std::generate(chosen, chosen + tokens, [] { return int(random_bits() % 1100) - 100; });
+    ggml_tensor *node = ggml_rope_ext(context, make_tensor(GGML_TYPE_F32, size, heads, tokens, sequences, values), positions, divisor_tensor,
+                                      dimensions, mode, 4096, base, frequency_scale, 0, magnitude, 32, 1);
+    std::vector<double> expected(values.begin(), values.end());
+    for (int64_t row = 0; row < heads * tokens * sequences; row++) {
+        for (int pair = 0; pair < pairs; pair++) {
+            const double angle = chosen[row / heads % tokens] * std::pow(base, -double(pair) / pairs) / divisors[pair] * frequency_scale;
+            const int64_t first = row * size + (mode ? pair : 2 * pair), second = first + (mode ? pairs : 1);
+            const std::complex<double> turned = std::complex<double>(values[first], values[second]) * std::polar<double>(magnitude, angle);
+            expected[first] = turned.real();
+            expected[second] = turned.imag();
+        }
+    }
+    std::printf("rope %ldx%ldx%ld,mode=%d %g\n", size, heads, tokens, mode, measure_error(node, expected));
+}
+
 static void check_flash_attn(ggml_type k_type, ggml_type v_type) {
     const int64_t k_head_size = one_of({32, 64, 96, 256}), v_head_size = one_of({32, 64, 128}), sequences = one_of({1, 1, 2});
     const int64_t kv_heads = one_of({1, 2, 9}), heads = kv_heads * (kv_heads > 2 ? one_of({1, 5}) : one_of({1, 3, 4, 8}));
@@ -252,6 +282,7 @@ int main() {
         }
         check_mul_mat(GGML_TYPE_BF16, false);
         check_hadamard();
+        check_rope();
         for (ggml_type type : kv_types) {
             check_flash_attn(type, round % 2 ? type : kv_types[random_bits() % 3]);
         }
