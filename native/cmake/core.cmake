@@ -1,11 +1,11 @@
 # Our own parts of the core wheel.
 
 # Chat templates, tool calls, schemas and sampling come from upstream's `common` library. The parts for its programs,
-# which need an HTTP client, are left out, and the linker drops whatever else the shim does not reach.
+# such as its HTTP client and speculative decoding, are left out. The linker drops whatever else the shim does not reach.
 set(common "${LLAMAWHEEL_UPSTREAM}/common")
 file(GLOB sources "${common}/*.cpp" "${common}/jinja/*.cpp" "${common}/parsers/*.cpp")
 list(FILTER sources EXCLUDE REGEX
-    "/common/(arg|console|debug|download|file-lock|hf-cache|imatrix-loader|llguidance|preset|subproc)\\.cpp$")
+    "/common/(arg|console|debug|download|file-lock|hf-cache|imatrix-loader|llguidance|ngram-[a-z]+|preset|speculative|subproc)\\.cpp$")
 # In a unity build, the files that specialize a template must come before those that use it.
 list(REMOVE_ITEM sources "${common}/json.cpp" "${common}/jinja/caps.cpp")
 set(sources "${common}/json.cpp" ${sources} "${common}/jinja/caps.cpp")

@@ -4,6 +4,7 @@
 if(NOT TARGET llama)
     return()
 endif()
+llamawheel_skip_warnings(llama ggml ggml-base)
 get_target_property(upstream_uses_unity llama UNITY_BUILD)
 if(NOT upstream_uses_unity)
     return() # a fork, whose sources may clash in a unity build
@@ -23,6 +24,7 @@ if(LLAMAWHEEL_PINNED)
     llamawheel_use_unity_build(llama files
         "/src/llama(-adapter|-arch|-chat|-mmap|-model-loader|-model-saver|-quant)?\\.cpp$" 16 -Os)
     llamawheel_use_unity_build(llama memory "/src/llama-(kv-cache|memory)[^/]*$" 16 -O2)
+    llamawheel_use_unity_build(llama graph "/src/llama-(batch|cparams|graph|hparams|impl|io|moe-cache)\\.cpp$" 16 -O2)
     llamawheel_use_unity_build(llama models "/src/models/[^/]+$" 48 -Os KEEP_APART)
 else()
     llamawheel_use_unity_build(llama models "/src/models/[^/]+$" 16 -Os KEEP_APART) # upstream's own batch size

@@ -29,9 +29,4 @@ foreach(target cpp-httplib ggml-rpc-server llama-app llama-bench-impl llama-comp
     endif()
 endforeach()
 
-# Checking for warnings takes a fourteenth of the compile time, and this code is upstream's.
-foreach(target IN LISTS LLAMAWHEEL_TARGETS ITEMS cpp-httplib server-context)
-    if(TARGET ${target} AND NOT MSVC)
-        target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:-w>")
-    endif()
-endforeach()
+llamawheel_skip_warnings(${LLAMAWHEEL_TARGETS} cpp-httplib server-context)
