@@ -16,12 +16,12 @@
 //         dots[query][key] += q * k
 //     for each query                                             apply_softmax
 //     for each 16 keys, and bundle                               add_values
-//       for each 2 vectors of the V head, key and query
+//       for each few vectors of the V head, key and query
 //         output[query] += weight * v
 //   parallel for each position and head                          merge_segments
 //
 // Registers: q K^T has one accumulator for each lane, as 4 queries x 4 keys (2 with AVX2), so that one reduction gives
-// a vector of logits. The output has 4 queries x 2 vectors. Both need 2 vectors of K or V besides.
+// a vector of logits. The output has 4 queries x 4 vectors (2 with AVX2). Both need a few vectors of K or V besides.
 #pragma once
 
 #include "flash_attn_operands.h"
@@ -40,50 +40,49 @@ using BundleLogits = float[bundle_heads][segment_keys];  // apply_softmax turns 
 struct alignas(cache_line) SegmentScratch {
     BundleLogits logits[max_chunk_bundles];
     float mask[segment_keys];
-    int32_t keys[segment_keys + 2 * stretch_keys];  // those that are not masked. The last is repeated, for the prefetch
+    int32_t keys[segment_keys];  // those that are not masked. The last is repeated, up to a whole stretch
 };
 
 // One KV head's rows for a stretch of keys.
 struct KvStretch {
     const char *head;
     size_t key_bytes;
-    size_t row_bytes;
     int head_size;
     const int32_t *keys;
 
     LW_INLINE const char *get_row(int i) const { return head + keys[i] * key_bytes; }
 
-    LW_INLINE void prefetch_next(int i) const {
-        const char *row = get_row(i + stretch_keys);
-        for (size_t offset = 0; offset < row_bytes; offset += cache_line) {
-            __builtin_prefetch(row + offset, 0, 2);
-        }
+    // Also prefetches the same values of the next stretch, which most likely follows this one.
+    template <typename Reader> LW_INLINE KvValues load_values(const char *row, size_t dim) const {
+        __builtin_prefetch(row + Reader::locate(dim) + stretch_keys * key_bytes, 0, 2);
+        return Reader::load_values(row, dim);
     }
 };
 
 // Writes q . k for a whole stretch into logits[query][first...].
 template <typename Reader>
-LW_NOINLINE void dot_keys(const KvStretch &k, const float *const (&queries)[bundle_heads], BundleLogits &logits, int first) {
+LW_NOINLINE void dot_keys(const KvStretch &stretch, const float *const (&queries)[bundle_heads], BundleLogits &logits, int first) {
     constexpr int keys_at_once = lanes / bundle_heads;
+    const KvStretch k = stretch;  // which the stores cannot change
     for (int key = 0; key < stretch_keys; key += keys_at_once) {
         const char *rows[keys_at_once];
         LW_UNROLL for (int i = 0; i < keys_at_once; i++) {
             rows[i] = k.get_row(key + i);
-            k.prefetch_next(key + i);
         }
         Floats sums[lanes];
-        LW_UNROLL for (int i = 0; i < lanes; i++) {
-            sums[i] = Floats{};
-        }
-        for (int dim = 0; dim < k.head_size; dim += kv_step) {
+        const auto add_step = [&](size_t dim, bool is_first) {
             LW_UNROLL for (int i = 0; i < keys_at_once; i++) {
-                const KvValues values = Reader::load_values(rows[i], dim);
+                const KvValues values = k.load_values<Reader>(rows[i], dim);
                 LW_UNROLL for (int query = 0; query < bundle_heads; query++) {
                     Floats &sum = sums[query * keys_at_once + i];
-                    sum = fmadd(load<Floats>(queries[query] + dim), values.vectors[0], sum);
+                    sum = fmadd(load<Floats>(queries[query] + dim), values.vectors[0], is_first ? splat(-0.0f) : sum);
                     sum = fmadd(load<Floats>(queries[query] + dim + lanes), values.vectors[1], sum);
                 }
             }
+        };
+        add_step(0, true);
+        for (size_t dim = kv_step; dim < static_cast<size_t>(k.head_size); dim += kv_step) {
+            add_step(dim, false);
         }
         float dots[bundle_heads][keys_at_once];
         store(dots, hsum_lanes(sums));
@@ -93,27 +92,43 @@ LW_NOINLINE void dot_keys(const KvStretch &k, const float *const (&queries)[bund
     }
 }
 
+// add_values for `steps` of kv_step dimensions, from `dim` on.
+template <typename Reader, int steps>
+LW_INLINE void add_value_steps(const KvStretch &v, size_t dim, int key_count, const BundleLogits &weights, int first, float *outputs,
+                               int output_stride) {
+    constexpr int vectors = 2 * steps;
+    const auto get_output = [&](int i) { return outputs + i / vectors * output_stride + dim + i % vectors * lanes; };
+    Floats sums[bundle_heads * vectors];
+    LW_UNROLL for (int i = 0; i < bundle_heads * vectors; i++) {
+        sums[i] = load<Floats>(get_output(i));
+    }
+    int key = 0;
+    do {
+        KvValues values[steps];
+        LW_UNROLL for (int step = 0; step < steps; step++) {
+            values[step] = v.load_values<Reader>(v.get_row(key), dim + step * kv_step);
+        }
+        LW_UNROLL for (int i = 0; i < bundle_heads * vectors; i++) {
+            sums[i] = fmadd(splat(weights[i / vectors][first + key]), values[i % vectors / 2].vectors[i % 2], sums[i]);
+        }
+    } while (++key < key_count);
+    LW_UNROLL for (int i = 0; i < bundle_heads * vectors; i++) {
+        store(get_output(i), sums[i]);
+    }
+}
+
 // Adds the first `key_count` rows of a stretch, times weights[query][first...], to each query's output.
 template <typename Reader>
-LW_NOINLINE void add_values(const KvStretch &v, int key_count, const BundleLogits &weights, int first, float *outputs,
+LW_NOINLINE void add_values(const KvStretch &stretch, int key_count, const BundleLogits &weights, int first, float *outputs,
                             int output_stride) {
-    for (int key = 0; key < key_count; key++) {
-        v.prefetch_next(key);
+    constexpr int steps = lanes / 8;  // their sums take half of the registers
+    const KvStretch v = stretch;
+    const size_t whole = v.head_size / (steps * kv_step);
+    for (size_t i = 0; i < whole; i++) {
+        add_value_steps<Reader, steps>(v, i * steps * kv_step, key_count, weights, first, outputs, output_stride);
     }
-    for (int dim = 0; dim < v.head_size; dim += kv_step) {
-        Floats sums[bundle_heads][2];
-        LW_UNROLL for (int i = 0; i < 2 * bundle_heads; i++) {
-            sums[i / 2][i % 2] = load<Floats>(outputs + i / 2 * output_stride + dim + i % 2 * lanes);
-        }
-        for (int key = 0; key < key_count; key++) {
-            const KvValues values = Reader::load_values(v.get_row(key), dim);
-            LW_UNROLL for (int i = 0; i < 2 * bundle_heads; i++) {
-                sums[i / 2][i % 2] = fmadd(splat(weights[i / 2][first + key]), values.vectors[i % 2], sums[i / 2][i % 2]);
-            }
-        }
-        LW_UNROLL for (int i = 0; i < 2 * bundle_heads; i++) {
-            store(outputs + i / 2 * output_stride + dim + i % 2 * lanes, sums[i / 2][i % 2]);
-        }
+    if (steps > 1 && v.head_size % (steps * kv_step)) {
+        add_value_steps<Reader, 1>(v, whole * steps * kv_step, key_count, weights, first, outputs, output_stride);
     }
 }
 
@@ -176,10 +191,8 @@ class DecodeAttention : Attention {
                 scratch.mask[count++] = _cvtsh_ss(bias);
             }
         }
-        for (int i = count; count > 0 && i < GGML_PAD(count, stretch_keys) + stretch_keys; i++) {
-            scratch.keys[i] = scratch.keys[count - 1];
-        }
         for (int i = count; i < GGML_PAD(count, stretch_keys); i++) {
+            scratch.keys[i] = scratch.keys[count - 1];
             scratch.mask[i] = -INFINITY;
         }
         return count;
@@ -220,8 +233,8 @@ class DecodeAttention : Attention {
                 const int64_t in_group = min(first_head + head, heads_per_group - 1);
                 queries[i][head] = get_row<float>(q, position % q->ne[1], kv_head * heads_per_group + in_group, sequence);
             }
-            keys[i] = {get_kv_rows(k, kv_head, sequence), k->nb[1], k_row_bytes, k_head_size, nullptr};
-            values[i] = {get_kv_rows(v, kv_head, sequence), v->nb[1], v_row_bytes, v_head_size, nullptr};
+            keys[i] = {get_kv_rows(k, kv_head, sequence), k->nb[1], k_head_size, nullptr};
+            values[i] = {get_kv_rows(v, kv_head, sequence), v->nb[1], v_head_size, nullptr};
         }
 
         decltype(&dot_keys<KvF16>) dot = nullptr;

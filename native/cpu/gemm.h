@@ -75,11 +75,11 @@ void unpack_superblock(const Operands &op, Panel &panel, int slot, int64_t first
                 }
             }
             const Scales row = Format::load_scales(weights, blocks);
-            const auto get_eight = [&](int part) {
+            const auto pick_eight = [&](int part) {
                 return part < scale_parts ? row.scales[part] : part < parts ? row.mins[part - scale_parts] : __m256{};
             };
             LW_UNROLL for (int part = 0; part < parts; part += lanes / 8) {
-                store(&scales[8 * part / lanes][lane], get_part({get_eight(part), get_eight(part + 1)}, 0));
+                store(&scales[8 * part / lanes][lane], get_part({pick_eight(part), pick_eight(part + 1)}, 0));
             }
         }
         for (int i = 0; i * blocks_per_vector < blocks; i++) {

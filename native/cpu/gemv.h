@@ -30,9 +30,8 @@ namespace {
 constexpr int max_gemv_columns = 8;
 constexpr int shared_columns = 4;
 constexpr int span_superblocks = 8;
-// In bytes. The hardware prefetcher stops at the end of each page. Two steps, since fewer misses of L1 than of L2 can be pending.
+// In bytes. The hardware prefetcher stops at the end of each page. The step to L1 comes later, since few of its misses can be pending.
 constexpr int l2_prefetch_distance = 8192;
-constexpr int l1_prefetch_distance = 1024;
 
 // Adds the first `blocks` blocks of one superblock to the sums of each column.
 template <typename Format, int count>
@@ -40,9 +39,7 @@ LW_INLINE void accumulate_superblock(const typename Format::Block *weights, int 
                                      const QuantizedActivations *const (&columns)[count], int64_t superblock,
                                      ptrdiff_t bytes_ahead, Floats (&sums)[count]) {
     prefetch_weights<Format, into_l2>(weights, bytes_ahead, blocks);
-    if constexpr (count == 1) {
-        prefetch_weights<Format, into_l1>(weights, l1_prefetch_distance, blocks);
-    }
+    prefetch_weights<Format, into_l1>(weights, bytes_ahead / 8, blocks);  // with spans, that is the next row
     const Scales groups = Format::load_scales(weights, blocks);
 
     LW_UNROLL for (int quad = 0; quad < quads_per_superblock; quad++) {

@@ -21,7 +21,11 @@ struct KvValues {
 };
 
 LW_INLINE Floats splat_scale(ggml_half scale) {
-    return LW_MM(broadcastss_ps)(_mm_cvtph_ps(_mm_cvtsi32_si128(scale)));
+#ifdef __AVX512BW__
+    return _mm512_cvtph_ps(_mm256_set1_epi16(static_cast<short>(scale)));
+#else
+    return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<short>(scale)));
+#endif
 }
 
 // One byte for each lane.
@@ -29,15 +33,19 @@ LW_INLINE __m128i load_lane_bytes(const void *bytes) {
     return lanes == 16 ? load<__m128i>(bytes) : _mm_cvtsi64_si128(load<int64_t>(bytes));
 }
 
-// In each reader, `dim` is a multiple of kv_step.
+// In each reader, `dim` is a multiple of kv_step, and `locate` gives the offset of the bytes that hold it.
 struct KvF16 {
-    static LW_INLINE KvValues load_values(const char *row, unsigned dim) {
+    static LW_INLINE size_t locate(size_t dim) { return 2 * dim; }
+
+    static LW_INLINE KvValues load_values(const char *row, size_t dim) {
         return {{load_f16(row + 2 * dim), load_f16(row + 2 * (dim + lanes))}};
     }
 };
 
 struct KvQ8_0 {
-    static LW_INLINE KvValues load_values(const char *row, unsigned dim) {
+    static LW_INLINE size_t locate(size_t dim) { return dim / 32 * sizeof(block_q8_0); }
+
+    static LW_INLINE KvValues load_values(const char *row, size_t dim) {
         const block_q8_0 &block = reinterpret_cast<const block_q8_0 *>(row)[dim / 32];
         const Floats scale = splat_scale(block.d);
         const auto load_vector = [&](int i) {
@@ -48,14 +56,19 @@ struct KvQ8_0 {
 };
 
 struct KvQ4_0 {
-    static LW_INLINE KvValues load_values(const char *row, unsigned dim) {
+    static LW_INLINE size_t locate(size_t dim) { return dim / 32 * sizeof(block_q4_0); }
+
+    static LW_INLINE KvValues load_values(const char *row, size_t dim) {
         const block_q4_0 &block = reinterpret_cast<const block_q4_0 *>(row)[dim / 32];
         const Floats scale = splat_scale(block.d);
         const auto load_vector = [&](int i) {
             const unsigned first = (kv_step == 32 ? 0 : dim % 32) + i * lanes;
             const Ints bytes = LW_MM(cvtepu8_epi32)(load_lane_bytes(block.qs + first % 16));
-            const Ints quants = LW_MM(srli_epi32)(bytes, first / 16 * 4) & LW_MM(set1_epi32)(0x0f);
-            return (to_floats(quants) - 8) * scale;
+            const Ints shifted = LW_MM(srli_epi32)(bytes, first / 16 * 4);
+            if constexpr (lanes == 16) {  // the permutation reads only the low four bits
+                return permute(to_floats(make_lanes([](int quant) { return quant - 8; })) * scale, shifted);
+            }
+            return (to_floats(shifted & LW_MM(set1_epi32)(0x0f)) - 8) * scale;
         };
         return {{load_vector(0), load_vector(1)}};
     }

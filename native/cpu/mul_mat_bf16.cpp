@@ -15,6 +15,7 @@
 //     for each panel along k
 //       transpose its weights                         transpose_weights
 //       for each tile
+//         prefetch a few rows of the next panel
 //         for each element, column and row vector     accumulate_bf16_tile, the microkernel
 //           sums += weights * broadcast activation
 //     copy the sums to dst
@@ -74,7 +75,7 @@ LW_INLINE Floats multiply_add(Ints weights, Ints activations, Floats sums) {
 }
 
 // Fills the panel with `depth` weights of each row, from `first_k` on. Rows past the end repeat the last row.
-// The weights that will be needed next lie `bytes_ahead` further on.
+// It prefetches the weights that lie `bytes_ahead` further on, unless that is 0.
 void transpose_weights(const ggml_tensor *weights, Ints (*panel)[row_vectors], int64_t first_row, int64_t first_k, int depth,
                        ptrdiff_t bytes_ahead) {
     for (int vector = 0; vector < row_vectors; vector++) {
@@ -83,7 +84,9 @@ void transpose_weights(const ggml_tensor *weights, Ints (*panel)[row_vectors], i
             for (int lane = 0; lane < lanes; lane++) {
                 const int64_t row = min(first_row + vector * lanes + lane, weights->ne[1] - 1);
                 const char *src = static_cast<const char *>(weights->data) + row * weights->nb[1] + 2 * (first_k + k);
-                __builtin_prefetch(src + bytes_ahead, 0, 2);
+                if (bytes_ahead) {
+                    __builtin_prefetch(src + bytes_ahead, 0, 2);
+                }
                 pairs[lane] = load<Ints>(src);
             }
             Ints *dst = &panel[k / values_per_element][vector];
@@ -140,7 +143,7 @@ class Matmul : MatmulShape {
         const int64_t batch_tiles = ceil_div(tiles, ceil_div(tiles, max_batch_tiles));
         parallel_for(params, panel_count * ceil_div(tiles, batch_tiles), [&](int64_t chunk) {
             const int64_t first_tile = chunk / panel_count * batch_tiles;
-            multiply_panel(panels[params->ith], chunk % panel_count * panel_rows, first_tile,
+            multiply_panel(panels[params->ith], chunk % panel_count * panel_rows, params->nth * panel_rows, first_tile,
                            min(batch_tiles, tiles - first_tile));
         });
     }
@@ -162,11 +165,24 @@ class Matmul : MatmulShape {
         }
     }
 
-    void multiply_panel(Panel &panel, int64_t first_row, int64_t first_tile, int64_t tile_count) const {
+    LW_INLINE void prefetch_step(int64_t row, int64_t step) const {
+        const char *start = static_cast<const char *>(node->src[0]->data) + row * node->src[0]->nb[1] + 2 * step * panel_depth;
+        LW_UNROLL for (size_t offset = 0; offset < 2 * panel_depth; offset += cache_line) {
+            __builtin_prefetch(start + offset, 0, 2);
+        }
+    }
+
+    // This thread's next rows will likely be `rows_ahead` further on.
+    void multiply_panel(Panel &panel, int64_t first_row, int64_t rows_ahead, int64_t first_tile, int64_t tile_count) const {
         std::memset(panel.sums, 0, tile_count * sizeof(Tile));
         for (int64_t step = 0; step < steps; step++) {
-            transpose_weights(node->src[0], panel.weights, first_row, step * panel_depth, get_depth(step), 2 * panel_depth);
+            transpose_weights(node->src[0], panel.weights, first_row, step * panel_depth, get_depth(step), 0);
+            const bool is_last = step + 1 == steps;
             for (int64_t tile = 0; tile < tile_count; tile++) {
+                // A few rows at a time, since a burst of misses would stall.
+                for (int64_t row = tile * panel_rows / tile_count; row < (tile + 1) * panel_rows / tile_count; row++) {
+                    prefetch_step(first_row + row + (is_last ? rows_ahead : 0), is_last ? 0 : step + 1);
+                }
                 const Activations &current = activations[(first_tile + tile) * steps + step];
                 const char *upcoming = reinterpret_cast<const char *>(&current) + steps * sizeof(Activations);
                 accumulate_bf16_tile(panel, current, get_depth(step) / values_per_element, upcoming, panel.sums[tile]);

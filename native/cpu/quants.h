@@ -297,20 +297,28 @@ struct Q3_K : FormatBase<block_q3_K, 16, 1> {
 template <typename Block> struct KQuantWithMins : FormatBase<Block, 32, 1> {
     static constexpr bool has_mins = true;
 
-    // Bytes 0..3 hold the scales of groups 0..3 in their low six bits, and bytes 4..7 the mins.
-    // Groups 4..7 have their low four bits in a nibble of bytes 8..11, and their high two at the top of bytes 0..7.
+    // The struct starts with d and dmin, and 12 bytes. Bytes 0..3 of those hold the scales of groups 0..3 in their low six
+    // bits, and bytes 4..7 the mins. Groups 4..7 have their low four bits in a nibble of bytes 8..11, and their high two at
+    // the top of bytes 0..7.
     static LW_INLINE Scales load_scales(const Block *superblock, int) {
-        const uint32_t nibbles = load<uint32_t>(superblock->scales + 8);
-        const auto unpack = [&](int which) {  // 0 for the scales, 1 for the mins
-            const uint32_t bytes = load<uint32_t>(superblock->scales + 4 * which);
-            const uint64_t last_four = ((nibbles >> 4 * which) & 0x0f0f0f0f) | ((bytes >> 2) & 0x30303030);
-            const __m128i all = _mm_cvtsi64_si128(static_cast<int64_t>((bytes & 0x3f3f3f3f) | last_four << 32));
-            return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(all));
-        };
-        const __m128 d_dmin = _mm_cvtph_ps(_mm_cvtsi32_si128(load<int32_t>(superblock)));
-        const __m256 scales = unpack(0) * _mm256_broadcastss_ps(d_dmin);
-        const __m256 mins = unpack(1) * _mm256_broadcastss_ps(_mm_movehdup_ps(d_dmin));
-        return {{scales}, {mins}};
+        const Ints header = broadcast_segment(superblock);
+        const __m128 d_dmin = _mm_cvtph_ps(load<__m128i>(superblock));
+        Floats parts[16 / lanes];  // the eight scales, and then the mins
+        LW_UNROLL for (int part = 0; part < 16 / lanes; part++) {
+            const auto by_value = [&](auto pick) {
+                return make_lanes([&](int lane) { return pick(lane % 8 >= 4, (part * lanes + lane) / 8, lane % 4); });
+            };
+            const Ints pairs = LW_MM(shuffle_epi8)(header, by_value([](bool is_late, int is_min, int i) {
+                const int early = 4 + 4 * is_min + i;
+                return is_late ? (12 + i) | early << 8 : early;
+            }));
+            const Ints low = LW_MM(srlv_epi32)(pairs, by_value([](bool is_late, int is_min, int) { return 4 * (is_late && is_min); })) &
+                             by_value([](bool is_late, int, int) { return is_late ? 0x0f : 0x3f; });
+            const Ints high = LW_MM(srli_epi32)(pairs, 10) & by_value([](bool is_late, int, int) { return is_late ? 0x30 : 0; });
+            const Floats factors = permute(widen(_mm256_castps128_ps256(d_dmin)), by_value([](bool, int is_min, int) { return is_min; }));
+            parts[part] = to_floats(low | high) * factors;
+        }
+        return {{get_eight(parts, 0)}, {get_eight(parts, 1)}};
     }
 
     // 32 bytes hold one block in their low nibbles, and the next in their high nibbles.

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #define LW_INLINE inline __attribute__((always_inline))
 #define LW_NOINLINE __attribute__((noinline))
@@ -89,6 +90,7 @@ LW_INLINE __m256 hsum_each(const __m256 (&values)[8]) {
 //   permute(table, indices)                  lane i is table[indices[i]]
 //   widen(values)                            a vector that begins with these eight floats
 //   get_part(sixteen, i)                     vector i of 16 floats
+//   get_eight(sixteen, i)                    half i of 16 floats
 //   broadcast_segment(bytes)                 the same 16 bytes in each 128-bit segment
 //   select_above(test, limit, then, other)   `then` in the lanes where `test` is above `limit` or NaN, else `other`
 //   apply_signs(values, signs)               negates the bytes where `signs` is negative; unspecified where it is 0
@@ -104,6 +106,9 @@ LW_INLINE float hmax(Floats values) { return _mm512_reduce_max_ps(values); }
 LW_INLINE Floats permute(Floats table, Ints indices) { return _mm512_permutexvar_ps(indices, table); }
 LW_INLINE Floats widen(__m256 values) { return _mm512_castps256_ps512(values); }
 LW_INLINE Floats get_part(const __m256 (&sixteen)[2], int) { return _mm512_insertf32x8(widen(sixteen[0]), sixteen[1], 1); }
+LW_INLINE __m256 get_eight(const Floats (&sixteen)[1], int i) {
+    return i ? _mm512_extractf32x8_ps(sixteen[0], 1) : _mm512_castps512_ps256(sixteen[0]);
+}
 LW_INLINE Ints broadcast_segment(const void *bytes) { return _mm512_broadcast_i32x4(load<__m128i>(bytes)); }
 
 LW_INLINE Floats select_above(Floats test, Floats limit, Floats then, Floats other) {
@@ -122,6 +127,7 @@ LW_INLINE bool is_zero(Ints bits) { return _mm256_testz_si256(bits, bits); }
 LW_INLINE Floats permute(Floats table, Ints indices) { return _mm256_permutevar8x32_ps(table, indices); }
 LW_INLINE Floats widen(__m256 values) { return values; }
 LW_INLINE Floats get_part(const __m256 (&sixteen)[2], int i) { return sixteen[i]; }
+LW_INLINE __m256 get_eight(const Floats (&sixteen)[2], int i) { return sixteen[i]; }
 LW_INLINE Ints broadcast_segment(const void *bytes) { return _mm256_broadcastsi128_si256(load<__m128i>(bytes)); }
 
 LW_INLINE float hmax(Floats values) {
@@ -142,14 +148,14 @@ LW_INLINE Ints apply_signs(Ints values, Ints signs) { return _mm256_sign_epi8(va
 LW_INLINE Ints round_to_bf16(Floats first, Floats second) { return reinterpret_cast<Ints>(_mm512_cvtne2ps_pbh(second, first)); }
 #endif
 
-// The vector whose lane i is value_of(i). It folds to a constant.
-template <typename ValueOf> LW_INLINE Ints make_lanes(ValueOf value_of) {
+template <typename ValueOf, int... lane> LW_INLINE Ints make_lanes(ValueOf value_of, std::integer_sequence<int, lane...>) {
     typedef int Lanes __attribute__((vector_size(sizeof(Ints))));
-    Lanes result{};
-    LW_UNROLL for (int i = 0; i < lanes; i++) {
-        result[i] = value_of(i);
-    }
-    return reinterpret_cast<Ints>(result);
+    return reinterpret_cast<Ints>(Lanes{static_cast<int>(value_of(lane))...});
+}
+
+// The vector whose lane i is value_of(i). It folds to a constant, which gcc does not manage with a loop over the lanes.
+template <typename ValueOf> LW_INLINE Ints make_lanes(ValueOf value_of) {
+    return make_lanes(value_of, std::make_integer_sequence<int, lanes>{});
 }
 
 // Transposes the 4 x 4 matrix of 32-bit values that four vectors have in each 128-bit segment.
