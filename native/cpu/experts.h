@@ -95,7 +95,7 @@ void run_experts(const MatmulKernels &kernels, const ggml_compute_params *params
     if (params->ith == 0) {
         sort_by_expert(node, work, ranges);
     }
-    quantize_activations(kernels, params, node->src[1], work);  // parallel_for's barrier waits for the other threads
+    quantize_share(kernels, params, node->src[1], work);  // parallel_for's barrier waits for the other threads
 
     const int64_t rows = weights->ne[1];
     const int64_t most_used = min(weights->ne[2], ggml_nrows(node));

@@ -16,7 +16,7 @@
 //           for each 4 quants, column and row vector  unrolled
 //             dots += dot(quants, broadcast activations)
 //           sums += the dots, scaled
-//   copy the sums to dst
+//       after the last panel, copy the sums to dst     store_tile
 //
 // Registers: a tile is 4 columns x 2 row vectors. That takes 8 integer accumulators, 8 F32 sums, 2 vectors of quants
 // and 1 broadcast. Without VNNI, quants of five or more bits need 8 more, since their 16-bit and 32-bit sums are live at once.
@@ -101,17 +101,17 @@ constexpr auto run_offsets = [] {
 }();
 
 // Adds the first `groups` groups of a slot, times that superblock of the 4 `columns`, to `tile`.
-// Meanwhile it prefetches the same superblock of the next 4.
+// Meanwhile it prefetches the same superblock of 4 later ones.
 template <int group_size, bool has_mins, typename Dot>
 LW_NOINLINE void accumulate_tile(const Panel &panel, int slot, int groups, const Column *columns,
-                                 const Column *next_columns, int64_t superblock, Tile &tile) {
+                                 const Column *later_columns, int64_t superblock, Tile &tile) {
     constexpr int steps = group_size / 4;
     constexpr int all_groups = superblock_size / group_size;
     const char *activations[tile_columns];
     const char *upcoming[tile_columns];
     LW_UNROLL for (int column = 0; column < tile_columns; column++) {
         activations[column] = reinterpret_cast<const char *>(columns[column].activations + superblock);
-        upcoming[column] = reinterpret_cast<const char *>(next_columns[column].activations + superblock);
+        upcoming[column] = reinterpret_cast<const char *>(later_columns[column].activations + superblock);
     }
     Tile sums;
     copy_tile(tile, sums);
@@ -161,10 +161,22 @@ struct PanelKernels {
     decltype(&accumulate_tile<32, false, DotOf<Q4_0>>) accumulate;
 };
 
+// Between two tiles' multiplications, which hide the misses. A partial tile stores its last column several times.
+LW_INLINE void store_tile(const Tile &sums, const Column *columns, int64_t first_row, int64_t rows_left) {
+    LW_UNROLL for (int i = 0; i < tile_columns; i++) {
+        if (rows_left >= panel_rows) {
+            LW_UNROLL for (int vector = 0; vector < panel_vectors; vector++) {
+                store(columns[i].results + first_row + vector * lanes, sums[i][vector]);
+            }
+        } else {
+            std::memcpy(columns[i].results + first_row, sums[i], rows_left * sizeof(float));
+        }
+    }
+}
+
 // Computes `panel_rows` rows of up to `max_batch_tiles` tiles. This thread's next rows will likely be `rows_ahead` further on.
 void gemm_panel(const PanelKernels &kernels, const Operands &op, Panel &panel, int64_t first_row, int64_t rows_ahead) {
     const int64_t tiles = ceil_div(op.column_count, tile_columns);
-    std::memset(panel.sums, 0, tiles * sizeof panel.sums[0]);
     // The last tile may be partial, and then repeats the last column.
     Column last_tile[tile_columns];
     for (int i = 0; i < tile_columns; i++) {
@@ -183,20 +195,16 @@ void gemm_panel(const PanelKernels &kernels, const Operands &op, Panel &panel, i
             kernels.unpack(op, panel, slot, first_row, first + slot, bytes_ahead);
         }
         for (int64_t tile = 0; tile < tiles; tile++) {
+            if (first == 0) {
+                copy_tile(Tile{}, panel.sums[tile]);
+            }
             for (int slot = 0; slot < slots; slot++) {
                 const int groups = op.count_blocks(first + slot) * groups_per_block;
-                kernels.accumulate(panel, slot, groups, get_tile(tile), get_tile(tile + 1), first + slot, panel.sums[tile]);
+                kernels.accumulate(panel, slot, groups, get_tile(tile), get_tile(tile + 2), first + slot, panel.sums[tile]);
             }
-        }
-    }
-
-    for (int64_t i = 0; i < op.column_count; i++) {
-        float *dst = op.columns[i].results + first_row;
-        const Floats *sums = panel.sums[i / tile_columns][i % tile_columns];
-        if (first_row + panel_rows <= op.rows) {
-            std::memcpy(dst, sums, panel_rows * sizeof(float));
-        } else {
-            std::memcpy(dst, sums, (op.rows - first_row) * sizeof(float));
+            if (first + slots == superblocks) {
+                store_tile(panel.sums[tile], get_tile(tile), first_row, op.rows - first_row);
+            }
         }
     }
 }

@@ -30,16 +30,28 @@ namespace {
 constexpr int max_gemv_columns = 8;
 constexpr int shared_columns = 4;
 constexpr int span_superblocks = 8;
-// In bytes. The hardware prefetcher stops at the end of each page. The step to L1 comes later, since few of its misses can be pending.
+// In bytes. The hardware prefetcher stops at the end of each page.
 constexpr int l2_prefetch_distance = 8192;
+constexpr int direct_prefetch_distance = 4096;
+
+// For one column, a prefetch to L2 and a later one to L1 measured faster on Emerald Rapids, and slower on Zen 5.
+#ifdef __AMX_TILE__
+constexpr bool always_prefetches_twice = true;
+#else
+constexpr bool always_prefetches_twice = false;
+#endif
 
 // Adds the first `blocks` blocks of one superblock to the sums of each column.
 template <typename Format, int count>
 LW_INLINE void accumulate_superblock(const typename Format::Block *weights, int blocks,
                                      const QuantizedActivations *const (&columns)[count], int64_t superblock,
                                      ptrdiff_t bytes_ahead, Floats (&sums)[count]) {
-    prefetch_weights<Format, into_l2>(weights, bytes_ahead, blocks);
-    prefetch_weights<Format, into_l1>(weights, bytes_ahead / 8, blocks);  // with spans, that is the next row
+    if constexpr (count > 1 || always_prefetches_twice) {
+        prefetch_weights<Format, into_l2>(weights, bytes_ahead, blocks);
+        prefetch_weights<Format, into_l1>(weights, bytes_ahead / 8, blocks);  // with spans, that is the next row
+    } else {
+        prefetch_weights<Format, into_l1>(weights, direct_prefetch_distance, blocks);
+    }
     const Scales groups = Format::load_scales(weights, blocks);
 
     LW_UNROLL for (int quad = 0; quad < quads_per_superblock; quad++) {

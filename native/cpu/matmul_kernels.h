@@ -65,21 +65,27 @@ struct MatmulWork {
     char *const end;
 };
 
-// Quantizes this thread's share of the superblocks of `source`.
-void quantize_activations(const MatmulKernels &kernels, const ggml_compute_params *params, const ggml_tensor *source,
-                          const MatmulWork &work) {
+// Quantizes the superblocks of `source` from `index` to `end`, which count through all of its columns.
+void quantize_activations(const MatmulKernels &kernels, const ggml_tensor *source, int64_t index, int64_t end,
+                          QuantizedActivations *activations) {
     const int64_t blocks = source->ne[0] / block_size;
-    const int64_t count = ggml_nrows(source) * work.superblocks;
-    const int64_t end = count * (params->ith + 1) / params->nth;
-    int64_t index = count * params->ith / params->nth;
+    const int64_t superblocks = ceil_div(blocks, blocks_per_superblock);
     while (index < end) {
-        const float *values = get_column(source, index / work.superblocks);
-        for (int64_t superblock = index % work.superblocks; superblock < work.superblocks && index < end; superblock++) {
+        const float *values = get_column(source, index / superblocks);
+        for (int64_t superblock = index % superblocks; superblock < superblocks && index < end; superblock++) {
             const int64_t blocks_left = blocks - superblock * blocks_per_superblock;
             kernels.quantize(values + superblock * superblock_size, static_cast<int>(min(blocks_per_superblock, blocks_left)),
-                             kernels.offset_factor, work.activations[index++]);
+                             kernels.offset_factor, activations[index++]);
         }
     }
+}
+
+// Quantizes this thread's share of the superblocks of `source`.
+void quantize_share(const MatmulKernels &kernels, const ggml_compute_params *params, const ggml_tensor *source,
+                    const MatmulWork &work) {
+    const int64_t count = ggml_nrows(source) * work.superblocks;
+    quantize_activations(kernels, source, count * params->ith / params->nth, count * (params->ith + 1) / params->nth,
+                         work.activations);
 }
 
 }  // namespace

@@ -14,6 +14,8 @@
 //   up to 8 columns (decode):   parallel for each range of rows:                    gemv.h
 //   more (prefill):             parallel for each batch of tiles and panel of rows: gemm.h
 //
+// In a small GEMV, each thread quantizes all of the activations instead, and takes one range of rows.
+//
 // Those two files give their inner loops and register budgets. With AMX, gemm_amx.h takes the larger batches.
 #include "experts.h"
 #include "gemm_amx.h"
@@ -22,12 +24,39 @@
 namespace lw {
 namespace {
 
+constexpr int max_private_superblocks = 32;
+
 void run_gemv(const RowKernels &kernels, const ggml_compute_params *params, const Operands &op) {
     // 16 results are a cache line, and no two threads should write to the same one.
     const int64_t chunk_rows = ceil_div(ceil_div(op.rows, chunks_per_thread * params->nth), 16) * 16;
     parallel_for(params, ceil_div(op.rows, chunk_rows), [&](int64_t chunk) {
         gemv_rows(kernels, op, chunk * chunk_rows, min((chunk + 1) * chunk_rows, op.rows));
     });
+}
+
+// A matmul that takes a few microseconds, beside which a barrier and a counter of chunks would show.
+bool is_small_gemv(const ggml_tensor *node, int threads) {
+    constexpr size_t max_thread_bytes = 512 << 10;
+    const int64_t superblocks = ggml_nrows(node) * ceil_div(node->src[0]->ne[0], superblock_size);
+    return ggml_nrows(node) <= max_gemv_columns && superblocks <= max_private_superblocks &&
+           node->ne[0] * node->src[0]->nb[1] <= threads * max_thread_bytes;
+}
+
+void run_small_gemv(const MatmulKernels &kernels, const ggml_compute_params *params, const ggml_tensor *node) {
+    Column columns[max_gemv_columns];
+    const Operands op(node->src[0], 0, columns, ggml_nrows(node));
+    const auto find_start = [&](int64_t thread) { return min(op.rows, ceil_div(op.rows, 16) * thread / params->nth * 16); };
+    const int64_t begin = find_start(params->ith);
+    for (int offset = 0; offset < l2_prefetch_distance; offset += cache_line) {
+        __builtin_prefetch(op.weights + begin * op.row_bytes + offset, 0, into_l2);
+    }
+
+    QuantizedActivations activations[max_private_superblocks];
+    for (int64_t i = 0; i < op.column_count; i++) {
+        columns[i] = {activations + i * op.count_superblocks(), get_column(node, i)};
+    }
+    quantize_activations(kernels, node->src[1], 0, op.column_count * op.count_superblocks(), activations);
+    gemv_rows(kernels.gemv, op, begin, find_start(params->ith + 1));
 }
 
 void run_gemm(const PanelKernels &kernels, const ggml_compute_params *params, const Operands &op, Panel &panel) {
@@ -78,13 +107,16 @@ void compute_mul_mat(const ggml_compute_params *params, ggml_tensor *node) {
         return amx::multiply_quantized(kernels, params, node);
     }
 #endif
+    if (is_small_gemv(node, params->nth)) {
+        return run_small_gemv(kernels, params, node);
+    }
     const MatmulWork work(node, params->nth, align_work_buffer(params));
     const int64_t count = ggml_nrows(node);
     // parallel_for's barrier waits for the other threads' shares.
     for (int64_t i = count * params->ith / params->nth; i < count * (params->ith + 1) / params->nth; i++) {
         work.columns[i] = {work.activations + i * work.superblocks, get_column(node, i)};
     }
-    quantize_activations(kernels, params, node->src[1], work);
+    quantize_share(kernels, params, node->src[1], work);
 
     const Operands op(node->src[0], 0, work.columns, count);
     if (count <= max_gemv_columns) {
