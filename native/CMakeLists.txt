@@ -83,6 +83,7 @@ foreach(target IN LISTS LLAMAWHEEL_TARGETS)
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 endforeach()
 llamawheel_end_at_once(llama-app)
+llamawheel_end_at_once(ggml-rpc-server)
 add_custom_target(llamawheel-contents ALL)
 add_dependencies(llamawheel-contents ${LLAMAWHEEL_TARGETS})
 
