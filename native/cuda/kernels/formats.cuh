@@ -19,6 +19,7 @@
 namespace lw {
 
 constexpr int unit_weights = 256;
+constexpr int unit_blocks  = unit_weights/32;
 
 LW_INLINE uint32_t take_nibbles(uint32_t bytes, bool high) { return (high ? bytes >> 4 : bytes) & 0x0F0F0F0F; }
 
@@ -164,11 +165,14 @@ struct Q6_K : Quarter<4, 0> {
         }
     }
 
-    LW_INLINE uint32_t unpack(int run, int word) const {
-        const uint32_t low  = run < 2 ? nibbles[run*4 + word] << 2 : nibbles[(run - 2)*4 + word] >> 2;
-        const uint32_t high = (high_bits[word] ^ 0xAAAAAAAA) << (6 - 2*run);
+    // `block` is one of the four that share these bits.
+    static LW_INLINE uint32_t join_bits(uint32_t nibbles, uint32_t high_bits, int block) {
+        const uint32_t low  = block < 2 ? nibbles << 2 : nibbles >> 2;
+        const uint32_t high = (high_bits ^ 0xAAAAAAAA) << (6 - 2*block);
         return (low & 0x3C3C3C3C) | (high & 0xC0C0C0C0);
     }
+
+    LW_INLINE uint32_t unpack(int run, int word) const { return join_bits(nibbles[run % 2*4 + word], high_bits[word], run); }
 };
 
 // Blocks of 17 bytes: a power of two, and 32 floats of 4 bits (E2M1). A quant is 12 + twice such a float.
@@ -193,10 +197,11 @@ struct MXFP4 : Quarter<2, 12> {
         return permute_bytes(positive, negative, 0x3210 | (codes >> 1 & 0x4444));
     }
 
-    LW_INLINE uint32_t unpack(int run, int word) const {
-        const uint32_t codes = nibbles[run/2][word];
-        return permute_bytes(look_up(codes), look_up(codes >> 16), run % 2 ? 0x7531 : 0x6420);
+    static LW_INLINE uint32_t decode(uint32_t codes, bool high) {
+        return permute_bytes(look_up(codes), look_up(codes >> 16), high ? 0x7531 : 0x6420);
     }
+
+    LW_INLINE uint32_t unpack(int run, int word) const { return decode(nibbles[run/2][word], run % 2); }
 };
 
 template <typename T> struct Tag {

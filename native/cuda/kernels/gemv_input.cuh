@@ -15,6 +15,8 @@ LW_INLINE float * find_squares(const GemvPlan & plan, int token) {
     return reinterpret_cast<float *>(get_shared_memory() + plan.squares_offset) + token*plan.units;
 }
 
+LW_INLINE float * find_norm_scales() { return reinterpret_cast<float *>(get_shared_memory() + GemvPlan::norm_scales_offset); }
+
 // They were last read a whole token ago.
 LW_INLINE void prefetch_norm_weights(const Matmul & op) {
     const int index = (threadIdx.x*gridDim.x + blockIdx.x)*32;
@@ -39,13 +41,8 @@ struct InputPiece {
         }
     }
 
-    LW_INLINE void convert(uint8_t * unit, float * squares, bool has_norm, bool to_int8) const {
-        const float4 low = multiply_elements(values[0], weights[0]), high = multiply_elements(values[1], weights[1]);
-        if (to_int8) {
-            quantize_unit(unit, low, high);
-        } else {
-            store(unit + locate_vector(8*get_lane()), pack_activations(low, high));
-        }
+    LW_INLINE void convert(uint8_t * unit, float * squares, bool has_norm) const {
+        quantize_unit(unit, multiply_elements(values[0], weights[0]), multiply_elements(values[1], weights[1]));
         if (has_norm) {
             const float sum = sum_lanes(sum_squares(values[0]) + sum_squares(values[1]));
             if (get_lane() == 0) {
@@ -78,41 +75,62 @@ LW_INLINE void quantize_slab(const GemvPlan & plan, const float * input, int fir
 #pragma unroll
         for (int i = 0; i < batch && at.token < plan.columns; i++, at = advance(at)) {
             const int offset = plan.activations_offset + at.token*plan.token_stride + (at.unit - first_unit)*int8_unit_bytes;
-            pieces[i].convert(get_shared_memory() + offset, find_squares(plan, at.token) + at.unit, has_norm, true);
+            pieces[i].convert(get_shared_memory() + offset, find_squares(plan, at.token) + at.unit, has_norm);
         }
     }
 }
 
+// Scratch memory has each slab as it is to lie in shared memory, and then the squares.
 LW_INLINE float * find_scratch_squares(const GemvPlan & plan) {
-    return reinterpret_cast<float *>(plan.converted + plan.columns*plan.units*count_unit_bytes(plan.columns));
+    return reinterpret_cast<float *>(plan.converted + plan.slabs*plan.count_slab_bytes());
 }
 
-template <int unit_bytes> LW_INLINE void copy_slab(const GemvPlan & plan, int first_unit) {
-    const int bytes = take_min(plan.slab_units, plan.units - first_unit)*unit_bytes;
+LW_INLINE void copy_slab(const GemvPlan & plan, int slab) {
+    const uint8_t * source = plan.converted + slab*plan.count_slab_bytes();
+    uint8_t *       target = get_shared_memory() + plan.activations_offset;
 #pragma unroll 1
-    for (int token = 0; token < plan.columns; token++) {
-        const uint8_t * source = plan.converted + (token*plan.units + first_unit)*unit_bytes;
-        uint8_t *       target = get_shared_memory() + plan.activations_offset + token*plan.token_stride;
-#pragma unroll 1
-        for (int offset = 16*threadIdx.x; offset < bytes; offset += 16*plan.count_threads()) {
-            copy_async(target + offset, source + offset);
-        }
+    for (int offset = 16*threadIdx.x; offset < plan.count_slab_bytes(); offset += 16*plan.count_threads()) {
+        copy_async(target + offset, source + offset);
     }
     commit_copies();
-#pragma unroll 1
-    for (int index = threadIdx.x; plan.op.norm.weights && index < plan.columns*plan.units; index += plan.count_threads()) {
-        find_squares(plan, 0)[index] = find_scratch_squares(plan)[index];
-    }
-    wait_for_copies<0>();
 }
 
-template <int tokens> LW_INLINE void stage_activations(const GemvPlan & plan, const float * input, int first_unit, int warp) {
-    if (tokens > max_int8_tokens || (tokens > 1 && plan.converted)) {
-        copy_slab<count_unit_bytes(tokens)>(plan, first_unit);
-    } else if (plan.op.norm.weights) {
+// For one warp, in which each token has some of the lanes.
+template <int tokens> LW_INLINE void compute_norm_scales(const GemvPlan & plan, const float * squares) {
+    constexpr int token_lanes = warp_size/tokens;
+    const int     token       = get_lane()/token_lanes;
+    float         sum         = 0;
+#pragma unroll 4
+    for (int unit = get_lane() % token_lanes; unit < plan.units && token < plan.columns; unit += token_lanes) {
+        sum += squares[token*plan.units + unit];
+    }
+    sum = sum_lanes<token_lanes>(sum);
+    if (get_lane() % token_lanes == 0) {
+        find_norm_scales()[token] = 1/sqrtf(sum/plan.op.k + plan.op.norm.epsilon);
+    }
+}
+
+// Ends with a barrier. The norm's scales are there after the last slab, and one more barrier.
+template <int tokens> LW_INLINE void stage_activations(const GemvPlan & plan, const float * input, int slab, int warp) {
+    const int  first_unit   = slab*plan.slab_units;
+    const bool finds_scales = plan.op.norm.weights && warp == plan.warps - 1 && slab == plan.slabs - 1;
+    if (plan.converted) {
+        copy_slab(plan, slab);
+        if (finds_scales) {
+            compute_norm_scales<tokens>(plan, find_scratch_squares(plan));
+        }
+        wait_for_copies<0>();
+        sync_block();
+        return;
+    }
+    if (plan.op.norm.weights) {
         quantize_slab<true, tokens == 1 ? 2 : 4>(plan, input, first_unit, warp);
     } else {
-        quantize_slab<false, tokens == 1 ? 7 : 4>(plan, input, first_unit, warp);
+        quantize_slab<false, 4>(plan, input, first_unit, warp);
+    }
+    sync_block();
+    if (finds_scales) {
+        compute_norm_scales<tokens>(plan, find_squares(plan, 0));
     }
 }
 

@@ -11,7 +11,7 @@ constexpr int max_slots = GemvPlan::max_stages*few_warps;  // in all of a block'
 int count_shares(const Matmul & op) { return op.glu.activation == Activation::none ? op.matrix_count : 1; }
 int count_block_tiles(const Share & share) { return divide_up(share.tiling.tiles, share.blocks); }
 
-int count_round_bytes(const GemvPlan & plan) { return (plan.columns << plan.teams_log2)*plan.result_floats*int(sizeof(float)); }
+int count_round_bytes(const GemvPlan & plan) { return plan.warps*count_result_threads(plan.columns)*int(sizeof(float2)); }
 
 int count_rounds(const GemvPlan & plan) {
     int rounds = 0;
@@ -45,8 +45,7 @@ void deal_blocks(GemvPlan & plan, int sms) {
 
 // Divides `bytes` of shared memory. The rings get what the activations leave. False if that is no slot for each warp.
 bool lay_out_memory(GemvPlan & plan, int bytes) {
-    const int unit_bytes = count_unit_bytes(plan.columns);
-    const int padding    = plan.columns <= max_int8_tokens ? int8_token_padding : bf16_token_padding;
+    const int padding = plan.columns <= max_few_tokens ? int8_token_padding : batch_token_padding;
     int slot_bytes = 0;
     for (int i = 0; i < count_shares(plan.op); i++) {
         slot_bytes = std::max(slot_bytes, plan.shares[i].tiling.count_slot_bytes());
@@ -56,10 +55,10 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
     plan.activations_offset = plan.squares_offset + divide_up(squares, 32)*32*int(sizeof(float));
 
     const int bytes_per_token = (bytes - plan.activations_offset - plan.warps*slot_bytes)/plan.columns - padding;
-    const int units_that_fit  = std::max(0, bytes_per_token/unit_bytes);
+    const int units_that_fit  = std::max(0, bytes_per_token/int8_unit_bytes);
     plan.slab_units   = units_that_fit >= plan.units ? plan.units : units_that_fit >> plan.split_log2 << plan.split_log2;
-    plan.token_stride = plan.slab_units*unit_bytes + padding;
-    plan.rings_offset = divide_up(plan.activations_offset + plan.columns*plan.token_stride, 128)*128;
+    plan.token_stride = plan.slab_units*int8_unit_bytes + padding;
+    plan.rings_offset = divide_up(plan.activations_offset + plan.count_slab_bytes(), 128)*128;
     plan.shared_bytes = bytes;
     for (int i = 0; i < count_shares(plan.op); i++) {
         Share & share = plan.shares[i];
@@ -71,23 +70,23 @@ bool lay_out_memory(GemvPlan & plan, int bytes) {
 
 // The slowest block's time, in tenths of what a warp needs for one unit.
 int estimate_time(const GemvPlan & plan) {
-    const int partials = plan.columns <= max_int8_tokens ? 1 + plan.columns/2 : 1;
-    const int staging  = plan.slab_units < plan.units ? 2*divide_up(plan.columns*plan.units, plan.warps) : 0;
-    return count_rounds(plan)*(10*divide_up(plan.units, 1 << plan.split_log2) + partials + staging);
+    const int partials = plan.columns <= max_few_tokens ? plan.columns : 1;
+    const int staging  = plan.slabs > 1 ? 2*divide_up(plan.columns*plan.units, plan.warps) : 0;
+    return plan.rounds*(10*divide_up(plan.units, 1 << plan.split_log2) + partials + staging);
 }
 
 // With the fastest split that fits.
 std::optional<GemvPlan> choose_split(GemvPlan plan, size_t bytes) {
     std::optional<GemvPlan> best;
     for (plan.split_log2 = GemvPlan::max_split_log2; plan.split_log2 >= 0; plan.split_log2--) {
-        const int max_partials_bytes = plan.warps*1152;  // at least one round's
         plan.teams_log2       = (plan.warps == few_warps ? 3 : 4) - plan.split_log2;
-        plan.result_floats    = ((1 << plan.split_log2) | 1)*tile_rows;  // odd, against bank conflicts
-        plan.rounds_per_store = std::min(count_rounds(plan), max_partials_bytes/count_round_bytes(plan));
+        plan.rounds           = count_rounds(plan);
+        plan.rounds_per_store = std::clamp(int(bytes/4)/count_round_bytes(plan), 1, plan.rounds);
         if (!lay_out_memory(plan, int(bytes))) {
             continue;
         }
-        if (plan.slab_units < plan.units) {
+        plan.slabs = divide_up(plan.units, plan.slab_units);
+        if (plan.slabs > 1) {
             plan.rounds_per_store = 1;  // a ring yields a whole tile at a time
         }
         if (!best || estimate_time(plan) < estimate_time(*best)) {
@@ -107,11 +106,11 @@ std::optional<GemvPlan> plan_gemv(const Gpu & gpu, const Matmul & op) {
     whole.op      = op;
     whole.columns = op.routing.ids ? 1 : op.tokens;
     whole.units   = divide_up(op.k, unit_weights);
-    whole.warps   = whole.columns <= 2 ? few_warps : many_warps;  // more tokens take more arithmetic
+    whole.warps   = whole.columns <= max_few_tokens ? few_warps : many_warps;  // more tokens take more arithmetic
     deal_blocks(whole, gpu.sms);
 
     auto half = whole.warps == few_warps ? choose_split(whole, gpu.share_sm(2) - 2*margin) : std::nullopt;
-    if (!half || half->slab_units < half->units) {
+    if (!half || half->slabs > 1) {
         return choose_split(whole, gpu.share_sm(1) - margin);
     }
     half->is_spacer = !gpu.has_spacer && half->blocks == gpu.sms;

@@ -2,24 +2,24 @@
 //
 // One block runs on each SM, and has one matrix or one chosen expert. Its warps form teams of `split`. In each round, a
 // team multiplies one tile, and its warps take turns at the units. Each warp streams its units through a ring of slots.
-// After a few rounds the block adds up its results, of which there is one for each tile and token.
+// After a few rounds the block adds up its results, of which there is one for each tile.
 //
-// Shared memory: zeros | the partial sums | the input's squares, by unit | the activations | the rings.
+// Shared memory: zeros | the norm's scales | the partial sums | the input's squares, by unit | the activations | the rings.
 // Activations that do not fit are staged again in each round, a slab of units at a time.
 #pragma once
 
 #include <optional>
 
-#include "bf16_product.cuh"
-#include "int8_product.cuh"
+#include "batch_product.cuh"
 
 namespace lw {
 
-// In int8 the work grows with the tokens. In BF16 it starts higher, and is the same for up to 8.
-constexpr int max_int8_tokens = 4;
+// Up to here, the GEMV uses Int8Product, whose work grows with the tokens. BatchProduct's is the same for up to 8.
+constexpr int max_few_tokens = 2;
 
-LW_SHARED_INLINE constexpr int count_unit_bytes(int tokens) {
-    return tokens <= max_int8_tokens ? int8_unit_bytes : bf16_unit_bytes;
+// The threads that add up one tile's sums. See gemv_output.cuh.
+LW_SHARED_INLINE constexpr int count_result_threads(int tokens) {
+    return tokens <= max_few_tokens ? tile_rows : tile_rows*max_decode_tokens/2;
 }
 
 // The blocks that work on one matrix, or on each chosen expert.
@@ -30,9 +30,10 @@ struct Share {
 };
 
 struct GemvPlan {
-    static constexpr int max_split_log2  = 3;
-    static constexpr int max_stages      = 2;  // filling more would hold up the kernel that is running
-    static constexpr int partials_offset = zero_bytes;
+    static constexpr int max_split_log2     = 3;
+    static constexpr int max_stages         = 2;  // filling more would hold up the kernel that is running
+    static constexpr int norm_scales_offset = zero_bytes;
+    static constexpr int partials_offset    = norm_scales_offset + 128;
 
     Matmul    op;
     Share     shares[Matmul::max_matrices];
@@ -40,9 +41,8 @@ struct GemvPlan {
     int       columns;  // that a block multiplies
     int       units;
     int       split_log2, teams_log2;
-    int       rounds_per_store;
-    int       result_floats;  // of its partial sums, as [part][row]
-    int       slab_units;
+    int       rounds, rounds_per_store;
+    int       slabs, slab_units;
     int       token_stride;  // of the staged activations
     int       squares_offset, activations_offset, rings_offset;
     int       shared_bytes;
@@ -50,6 +50,7 @@ struct GemvPlan {
     uint8_t * converted;  // scratch memory with the activations and then the squares, if a kernel of its own makes them
 
     LW_SHARED_INLINE int count_threads() const { return warps*warp_size; }
+    LW_SHARED_INLINE int count_slab_bytes() const { return columns*token_stride; }
 };
 
 // What one block does.

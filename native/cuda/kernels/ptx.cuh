@@ -1,4 +1,4 @@
-// Every instruction that C++ lacks. The kernels use no other, so the tests can swap this file for an emulator.
+// Every instruction that C++ lacks. The kernels need no other, so the tests can swap this file for an emulator.
 //
 // Below sm_80 the kernels are never launched, and these functions trap.
 #ifndef LW_PTX_CUH
@@ -37,7 +37,7 @@ template <typename Argument> void launch(Gpu & gpu, void (*kernel)(Argument), co
 }
 
 LW_INLINE uint8_t * get_shared_memory() {
-    extern __shared__ __align__(16) uint8_t shared_memory[];
+    extern __shared__ __align__(1024) uint8_t shared_memory[];
     return shared_memory;
 }
 
@@ -149,6 +149,30 @@ LW_INLINE void mma_int8(int4 & sums, uint2 upper, uint2 lower, uint2 b) {
                       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                       : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w)
                       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(b.x), "r"(b.y)));
+}
+
+// The same with 16 values of k.
+LW_INLINE void mma_half_int8(int4 & sums, uint32_t upper, uint32_t lower, uint32_t b) {
+    LW_FROM_SM_80(asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                      : "+r"(sums.x), "+r"(sums.y), "+r"(sums.z), "+r"(sums.w) : "r"(upper), "r"(lower), "r"(b)));
+}
+
+// The same for floats, cut to 11 significant bits, with 8 values of k.
+LW_INLINE void mma_tf32(float4 & sums, float2 upper, float2 lower, float2 b) {
+    LW_FROM_SM_80(asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+                      : "r"(__float_as_uint(upper.x)), "r"(__float_as_uint(lower.x)), "r"(__float_as_uint(upper.y)),
+                        "r"(__float_as_uint(lower.y)), "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y))));
+}
+
+// Each lane names 16 bytes of shared memory. Word i of its result is word t of those that lane 8i + g names.
+LW_INLINE uint4 load_matrices(const void * source) {
+    uint4 words{};
+    LW_FROM_SM_80(asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                               : "r"(uint32_t(__cvta_generic_to_shared(source))) : "memory"));
+    return words;
 }
 
 }  // namespace lw

@@ -148,6 +148,25 @@ inline void mma_int8(int4 & sums, uint2 upper, uint2 lower, uint2 b) {
     emulator::add_products<int8_t, 8>(sums, emulator::exchange(own, sizeof(own)));
 }
 
+inline void mma_half_int8(int4 & sums, uint32_t upper, uint32_t lower, uint32_t b) {
+    mma_int8(sums, {upper, 0}, {lower, 0}, {b, 0});
+}
+
+inline void mma_tf32(float4 & sums, float2 upper, float2 lower, float2 b) {
+    const auto  cut   = [](float value) { return view_as_float(emulator::reinterpret<uint32_t>(value) & 0xFFFFE000); };
+    const float own[] = {cut(upper.x), cut(upper.y), cut(lower.x), cut(lower.y), cut(b.x), cut(b.y)};
+    emulator::add_products<float, 2>(sums, emulator::exchange(own, sizeof(own)));
+}
+
+inline uint4 load_matrices(const void * source) {
+    GGML_ASSERT(reinterpret_cast<uintptr_t>(source) % 16 == 0);
+    const emulator::Offer * lanes = emulator::exchange(source, 16);
+    const auto read = [&](int i) {
+        return reinterpret_cast<const uint32_t *>(lanes[8*i + threadIdx.x % 32/4].bytes)[threadIdx.x % 4];
+    };
+    return {read(0), read(1), read(2), read(3)};
+}
+
 constexpr auto mma_bf16 = emulator::multiply_matrices<emulator::widen_bf16>;
 constexpr auto mma_f16  = emulator::multiply_matrices<emulator::widen_f16>;
 
