@@ -1,7 +1,8 @@
 // Times our CUDA kernels alone, for tuning. It needs neither ggml nor a wheel, and builds in seconds:
 //
 //     k=native/cuda/kernels
-//     nvcc -O3 -use_fast_math -arch=native -t0 -I$k benchmarks/cuda_kernels.cu $k/{gemv*,grouped_gemm,rope,attention}.cu
+//     target=-gencode=arch=compute_90a,code=sm_90a    # for Hopper; otherwise -arch=native
+//     nvcc -O3 -use_fast_math $target -I$k benchmarks/cuda_kernels.cu $k/{gemv*.cu,grouped_gemm.cu,rope.cu,attention.cu}
 //
 // Each figure is the time of one layer, in a CUDA graph of 16 layers with weights of their own. The values are noise.
 // An argument chooses the rows whose titles contain it.

@@ -12,8 +12,8 @@ from llamawheel_build.progress import Reporter
 from llamawheel_build.wheel import archive
 
 DEFAULT_ARCHITECTURES = {
-    "linux-x86_64": {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120a", "compute_90"},
-    "linux-aarch64": {"sm_90", "sm_100", "sm_121a", "compute_90"},
+    "linux-x86_64": {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_120a", "compute_90"},
+    "linux-aarch64": {"sm_90a", "sm_100", "sm_121a", "compute_90"},
 }
 
 

@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from llamawheel_build import cli
 from support.editable_wheel import INFO, Wheel
-from support.images import ZSTD, fat_binary
+from support.images import ONE_CHIP, ZSTD, fat_binary
 
 MODULE = "llamawheel_rpc/lib/libggml-rpc.so"
 ENTRY = 'extern "C" int helper(); extern "C" int ggml_backend_init() { return %s; }'
@@ -218,3 +218,12 @@ def test_architectures_and_the_lowest_driver_are_held_against_the_binary(wheel, 
     wheel.files[MODULE] = library("libggml-rpc.so", ENTRY % "helper()" + section, runtime)
     wheel.manifest["runtime"] |= facts | said
     assert verify(wheel.save()).splitlines()[1:] == [f"  {MODULE} {complaint}"]
+
+
+@pytest.mark.parametrize(("capability", "claimed", "status"), [(90, "sm_90", 0), (90, "sm_90a", 0), (120, "sm_120", 6)])
+def test_only_on_hopper_is_one_chip_the_generation(wheel, library, verify, capability, claimed, status):
+    images = ",".join(map(str, fat_binary((2, capability, ONE_CHIP))))
+    section = f'__attribute__((used, section(".nv_fatbin"))) const unsigned char images[] = {{{images}}};'
+    wheel.files[MODULE] = library("libggml-rpc.so", ENTRY % "0" + section)
+    wheel.manifest["runtime"]["architectures"] = [claimed]
+    assert ("has device code for" in verify(wheel.save(), status=status)) == bool(status)

@@ -27,6 +27,11 @@ class Image:
     driver: tuple[int, ...] = ()  # the oldest CUDA version that can read it, if its format implies one
 
 
+def name_gpus(architecture: str) -> str:
+    """Returns one name for the architectures that run on the same GPUs. Every Hopper GPU has compute capability 9.0."""
+    return "sm_90" if architecture == "sm_90a" else architecture
+
+
 def read_images(module: Path) -> frozenset[Image]:
     """Returns the cubins, PTX, AMD code objects and SPIR-V in a module. Raises VerificationError if it is corrupt."""
     images: set[Image] = set()

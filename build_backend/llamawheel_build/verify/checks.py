@@ -183,7 +183,7 @@ def _check_device_code(wheel: UnpackedWheel) -> Iterator[str]:
             continue
         images = gpu_code.read_images(wheel.files[name])
         actual = {image.architecture for image in images}
-        if actual != claimed:
+        if set(map(gpu_code.name_gpus, actual)) != set(map(gpu_code.name_gpus, claimed)):
             yield f"{name} has device code for {_join_names(actual)}, but the manifest says {_join_names(claimed)}"
         driver = _find_minimum_driver(binary, images)
         if driver > (*claimed_driver, 0):

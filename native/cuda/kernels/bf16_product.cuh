@@ -1,20 +1,24 @@
 // The product of a tile's unit with many tokens: the weights are dequantized to BF16 once, and summed in F32.
 //
-// A token's unit is 32 vectors of 8 BF16 values. They are swizzled within each 128 bytes, against bank conflicts.
+// Step s multiplies word s % 4 of run s/4 of each quarter. The activations are stored in that order, as four panels.
 #pragma once
 
 #include "tile.cuh"
+#include "warpgroup.cuh"
 
 namespace lw {
 
-constexpr int bf16_unit_bytes    = 2*unit_weights;
-constexpr int bf16_token_padding = 16;  // puts neighbouring tokens in different banks
+constexpr int bf16_unit_bytes = 2*unit_weights;
+constexpr int unit_panels     = bf16_unit_bytes/panel_column_bytes;
 
-// Where the vector that starts with this activation is in its unit.
-LW_INLINE int locate_vector(uint32_t activation) { return 2*activation ^ activation/64*32; }
-
-LW_INLINE uint4 pack_activations(float4 low, float4 high) {
-    return {pack_bf16(low.x, low.y), pack_bf16(low.z, low.w), pack_bf16(high.x, high.y), pack_bf16(high.z, high.w)};
+// Vector `index` of the 32 of a unit. Values from `count` on are zeros.
+template <typename Format> LW_INLINE uint4 pack_activations(const float * unit, int count, int index) {
+    const auto pack_pair = [&](int quarter) {
+        const int    k      = 16*Format::locate_run(quarter, index/8) + index % 8*2;
+        const float2 values = k < count ? load<float2>(unit + k) : float2{};
+        return pack_bf16(values.x, values.y);
+    };
+    return {pack_pair(0), pack_pair(1), pack_pair(2), pack_pair(3)};
 }
 
 // Two quants less their centre, exactly. A byte below 128 becomes the BF16 number 128 + byte when 0x43 is put above it.
@@ -36,55 +40,16 @@ template <typename Format> LW_INLINE uint2 dequantize(const Format & quarter, in
             fma_bf16(centre_quants<Format::centre>(quants, 0x4342), scales, biases)};
 }
 
-// Adds the products of some tiles with `groups` groups of 8 tokens.
-// `activations` is the unit of this lane's token in the first group.
-template <int groups, typename Format, int tiles, int max_groups>
-LW_INLINE void multiply_in_bf16(const Fragment<Format> (&fragments)[tiles], const uint8_t * activations, int group_stride,
-                                uint32_t lane, float4 (&sums)[tiles][max_groups]) {
+// Adds the product of one run of each quarter with its panel.
+template <int groups, typename Format>
+LW_INLINE void multiply_panel(float4 (&sums)[max_groups], const Fragment<Format> & fragment, int run, const uint8_t * panel) {
+    const auto get_step = [&](int word) {
+        return StepWeights{dequantize(fragment.upper, run, word), dequantize(fragment.lower, run, word)};
+    };
 #pragma unroll
-    for (int vector = 0; vector < 8; vector++) {
-        const int offset = locate_vector(16*Format::locate_run(lane % 4, vector/2) + vector % 2*8);
-        uint2 upper[tiles][2], lower[tiles][2];
-#pragma unroll
-        for (int i = 0; i < 2*tiles; i++) {
-            upper[i/2][i % 2] = dequantize(fragments[i/2].upper, vector/2, vector % 2*2 + i % 2);
-            lower[i/2][i % 2] = dequantize(fragments[i/2].lower, vector/2, vector % 2*2 + i % 2);
-        }
-#pragma unroll
-        for (int group = 0; group < groups; group++) {
-            const uint4 values = load<uint4>(activations + group*group_stride + offset);
-#pragma unroll
-            for (int tile = 0; tile < tiles; tile++) {
-                mma_bf16(sums[tile][group], upper[tile][0], lower[tile][0], {values.x, values.y});
-                mma_bf16(sums[tile][group], upper[tile][1], lower[tile][1], {values.z, values.w});
-            }
-        }
+    for (int step = 0; step < panel_steps; step += 2) {
+        multiply_two_steps<groups>(sums, {get_step(step), get_step(step + 1)}, panel, step);
     }
 }
-
-// A lane's sums for two rows and two of up to 8 tokens. It has the interface of Int8Product.
-template <typename Format> class Bf16Product {
-  public:
-    LW_INLINE Bf16Product(const uint8_t * units, int token_stride, int token_count, const uint8_t *, uint32_t lane) :
-        activations(units + take_min<int>(lane/4, token_count - 1)*token_stride), lane(lane) {}
-
-    LW_INLINE void add_unit(const Fragment<Format> & fragment, int unit) {
-        multiply_in_bf16<1, Format, 1>({fragment}, activations + unit*bf16_unit_bytes, 0, lane, sums);
-    }
-
-    template <typename Write> LW_INLINE void take_sums(Write write) {
-        const int token = get_lane() % 4*2, row = get_lane()/4;
-        write(token, row, sums[0][0].x);
-        write(token + 1, row, sums[0][0].y);
-        write(token, row + half_tile_rows, sums[0][0].z);
-        write(token + 1, row + half_tile_rows, sums[0][0].w);
-        sums[0][0] = {};
-    }
-
-  private:
-    const uint8_t * activations;
-    uint32_t        lane;
-    float4          sums[1][1] = {};
-};
 
 }  // namespace lw

@@ -59,6 +59,12 @@ void add_expert_cases(std::vector<Case> & cases) {
         cases.push_back(make_case({GGML_TYPE_Q8_0, 192, 64, tokens, true, true}));
     }
     cases.push_back(make_case({GGML_TYPE_Q4_0, 64, 16, 150, false, false, 200, 8}));
+    // The busy expert has several batches, of 128 columns at most, and of fewer with Ampere's shared memory.
+    for (const int tokens : {50, 60, 75, 200}) {
+        cases.push_back(make_case({GGML_TYPE_Q6_K, 512, 20, tokens}));
+    }
+    Case small = make_case({GGML_TYPE_Q8_0, 512, 20, 200});
+    cases.push_back({"experts-small-batches", small.trace, small.build, 164});
 
     Case full = make_case({GGML_TYPE_Q4_K, 256, 32, 20});
     cases.push_back({"experts-no-memory", "MUL_MAT_ID MUL_MAT_ID GLU", full.build, 0, true});

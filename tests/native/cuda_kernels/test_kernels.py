@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from llamawheel_build import paths
+from llamawheel_build.host import gpus
 from llamawheel_build.host import machine as host_machine
 from support.builds import fetch_upstream
 from support.fakes import get_compilers
@@ -16,7 +17,7 @@ from support.fakes import get_compilers
 HERE, KERNELS = Path(__file__).parent, paths.NATIVE / "cuda" / "kernels"
 HOST_SOURCES = [*KERNELS.glob("*.cpp"), HERE / "compare.cpp", *HERE.glob("*_cases.cpp")]
 KERNEL_SOURCES = [path for path in KERNELS.glob("*.cu") if path.name != "hooks.cu"]
-GROUPS = {"matmul-": 91, "experts-": 26, "rope-": 11, "attention-": 14}
+GROUPS = {"matmul-": 91, "experts-": 31, "rope-": 11, "attention-": 14}
 OUR_KERNELS = {"gemv", "grouped_gemm", "rope_and_store", "attention"}
 
 
@@ -81,12 +82,15 @@ def nvcc():
 @pytest.fixture(scope="module", params=["native", "compute_80"])
 def gpu_program(request, nvcc, tmp_path_factory, libraries, includes):
     directory = tmp_path_factory.mktemp("gpu")
-    compiler = [nvcc, "-O3", "-use_fast_math", f"-arch={request.param}", *includes]
+    target = f"-arch={request.param}"
+    if request.param == "native" and "sm_90" in gpus.detect_architectures(host_machine.detect_host()):
+        target = "-gencode=arch=compute_90a,code=sm_90a"  # as in the wheel
+    compiler = [nvcc, "-O3", "-use_fast_math", target, *includes]
     objects = compile_all(
         directory, [[*compiler, each] for each in (*HOST_SOURCES, *KERNEL_SOURCES, HERE / "real_gpu.cu")]
     )
     linking = [f"-L{libraries}", "-lggml-base-lw", "-lggml-lw", "-Xlinker", f"-rpath={libraries}"]
-    subprocess.run([nvcc, f"-arch={request.param}", *objects, *linking, "-o", directory / "compare"], check=True)
+    subprocess.run([nvcc, target, *objects, *linking, "-o", directory / "compare"], check=True)
     return directory / "compare"
 
 

@@ -12,7 +12,7 @@ from llamawheel_build.toolchain import provision
 @pytest.mark.parametrize("recipe", ["cuda13", "cuda12"])
 def test_the_default_has_machine_code_for_six_generations_and_each_is_a_release(plan_of, recipe):
     plan = plan_of(recipe)
-    listed = "75-real;80-real;86-real;89-real;90-real;120a-real;90-virtual"
+    listed = "75-real;80-real;86-real;89-real;90a-real;120a-real;90-virtual"
     assert (plan.cmake_defines["CMAKE_CUDA_ARCHITECTURES"], plan.release) == (listed, None)
     assert plan.runtime.architectures == ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120a", "compute_90")
     labels = [plan_of(recipe, arch=each).release for each in plan.options["arch"]]
