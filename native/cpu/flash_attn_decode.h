@@ -61,7 +61,8 @@ struct KvStretch {
 
 // Writes q . k for a whole stretch into logits[query][first...].
 template <typename Reader>
-LW_NOINLINE void dot_keys(const KvStretch &stretch, const float *const (&queries)[bundle_heads], BundleLogits &logits, int first) {
+LW_NOINLINE void dot_keys(const KvStretch &stretch, const float *const (&queries)[bundle_heads], BundleLogits &logits,
+                          int first) {
     constexpr int keys_at_once = lanes / bundle_heads;
     const KvStretch k = stretch;  // which the stores cannot change
     for (int key = 0; key < stretch_keys; key += keys_at_once) {
@@ -94,8 +95,8 @@ LW_NOINLINE void dot_keys(const KvStretch &stretch, const float *const (&queries
 
 // add_values for `steps` of kv_step dimensions, from `dim` on.
 template <typename Reader, int steps>
-LW_INLINE void add_value_steps(const KvStretch &v, size_t dim, int key_count, const BundleLogits &weights, int first, float *outputs,
-                               int output_stride) {
+LW_INLINE void add_value_steps(const KvStretch &v, size_t dim, int key_count, const BundleLogits &weights, int first,
+                               float *outputs, int output_stride) {
     constexpr int vectors = 2 * steps;
     const auto get_output = [&](int i) { return outputs + i / vectors * output_stride + dim + i % vectors * lanes; };
     Floats sums[bundle_heads * vectors];

@@ -302,7 +302,7 @@ template <typename Block> struct KQuantWithMins : FormatBase<Block, 32, 1> {
     // the top of bytes 0..7.
     static LW_INLINE Scales load_scales(const Block *superblock, int) {
         const Ints header = broadcast_segment(superblock);
-        const __m128 d_dmin = _mm_cvtph_ps(load<__m128i>(superblock));
+        const Floats d_dmin = widen(_mm256_castps128_ps256(_mm_cvtph_ps(load<__m128i>(superblock))));
         Floats parts[16 / lanes];  // the eight scales, and then the mins
         LW_UNROLL for (int part = 0; part < 16 / lanes; part++) {
             const auto by_value = [&](auto pick) {
@@ -312,11 +312,11 @@ template <typename Block> struct KQuantWithMins : FormatBase<Block, 32, 1> {
                 const int early = 4 + 4 * is_min + i;
                 return is_late ? (12 + i) | early << 8 : early;
             }));
-            const Ints low = LW_MM(srlv_epi32)(pairs, by_value([](bool is_late, int is_min, int) { return 4 * (is_late && is_min); })) &
-                             by_value([](bool is_late, int, int) { return is_late ? 0x0f : 0x3f; });
-            const Ints high = LW_MM(srli_epi32)(pairs, 10) & by_value([](bool is_late, int, int) { return is_late ? 0x30 : 0; });
-            const Floats factors = permute(widen(_mm256_castps128_ps256(d_dmin)), by_value([](bool, int is_min, int) { return is_min; }));
-            parts[part] = to_floats(low | high) * factors;
+            const Ints low_shifts = by_value([](bool is_late, int is_min, int) { return is_late && is_min ? 4 : 0; });
+            const Ints low_masks = by_value([](bool is_late, int, int) { return is_late ? 0x0f : 0x3f; });
+            const Ints high_masks = by_value([](bool is_late, int, int) { return is_late ? 0x30 : 0; });
+            const Ints values = (LW_MM(srlv_epi32)(pairs, low_shifts) & low_masks) | (LW_MM(srli_epi32)(pairs, 10) & high_masks);
+            parts[part] = to_floats(values) * permute(d_dmin, by_value([](bool, int is_min, int) { return is_min; }));
         }
         return {{get_eight(parts, 0)}, {get_eight(parts, 1)}};
     }
