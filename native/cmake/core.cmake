@@ -1,11 +1,14 @@
 # Our own parts of the core wheel.
 
 # Chat templates, tool calls, schemas and sampling come from upstream's `common` library. The parts for its programs,
-# such as its HTTP client and speculative decoding, are left out. The linker drops whatever else the shim does not reach.
+# which need an HTTP client, are left out, and the linker drops whatever else the shim does not reach.
 set(common "${LLAMAWHEEL_UPSTREAM}/common")
 file(GLOB sources "${common}/*.cpp" "${common}/jinja/*.cpp" "${common}/parsers/*.cpp")
 list(FILTER sources EXCLUDE REGEX
-    "/common/(arg|console|debug|download|file-lock|hf-cache|imatrix-loader|llguidance|ngram-[a-z]+|preset|speculative|subproc)\\.cpp$")
+    "/common/(arg|console|debug|download|file-lock|hf-cache|imatrix-loader|llguidance|preset|subproc)\\.cpp$")
+if(LINUX) # MinGW's linker wants even the symbols that only dropped code uses
+    list(FILTER sources EXCLUDE REGEX "/common/(ngram-[a-z]+|speculative)\\.cpp$")
+endif()
 # In a unity build, the files that specialize a template must come before those that use it.
 list(REMOVE_ITEM sources "${common}/json.cpp" "${common}/jinja/caps.cpp")
 set(sources "${common}/json.cpp" ${sources} "${common}/jinja/caps.cpp")
