@@ -73,9 +73,10 @@ LW_INLINE void prefetch_to_l2(const void * source, uint32_t bytes) {
 
 LW_INLINE void prefetch_line_to_l2(const void * source) { asm volatile("prefetch.global.L2 [%0];" ::"l"(source)); }
 
-// Starts a copy of 16 bytes to shared memory. It takes no cache hint, which ptxas 13.0 to 13.3 turn into illegal instructions.
+// Starts a copy of 16 bytes to shared memory. A miss of the L2 cache fetches 256, which VRAM serves faster than small pieces.
+// It takes no eviction hint, which ptxas 13.0 to 13.3 turn into illegal instructions.
 LW_INLINE void copy_async(void * to, const void * from) {
-    LW_FROM_SM_80(asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+    LW_FROM_SM_80(asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;"
                                ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory"));
 }
 
