@@ -1,6 +1,7 @@
 // Upstream's sampler chain and grammar, applied to the likeliest tokens instead of the whole vocabulary.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "conversation.h"
 #include "json-schema-to-grammar.h"
@@ -26,43 +27,51 @@ namespace {
 
 constexpr int32_t penalty_window = 64;
 constexpr float first_band_width = 3;
-constexpr int32_t scan_width = 64;
 
-// Among `scan_width` logits. It has no branch, so that the compiler vectorizes it: a GPU waits while we sample.
-bool has_logit_above(const float *logits, float threshold) {
-    int32_t above = 0;
-    for (int32_t index = 0; index < scan_width; index++) {
-        above += logits[index] > threshold;
+void list_all_tokens(const float *logits, int32_t count, Candidates &candidates) {
+    candidates.resize(count);
+    for (llama_token token = 0; token < count; token++) {
+        candidates[token] = {token, logits[token], 0};
     }
-    return above > 0;
+}
+
+// A few more tokens than the `wanted` likeliest, unless logits are NaN. A GPU waits while we sample.
+//
+// The logits are read as a table, whose columns' maxima take no branch. The `wanted` highest of those are different tokens,
+// so no token below the last of them counts, and neither does any other column.
+void list_likely_tokens(const float *logits, int32_t count, int32_t wanted, Candidates &candidates) {
+    const int32_t columns = wanted < count / 16 ? 16 * wanted + 256 : count;
+    std::vector<float> maxima(columns, -INFINITY);
+    for (int32_t first = 0; first < count; first += columns) {
+        const int32_t width = std::min(columns, count - first);
+        for (int32_t column = 0; column < width; column++) {
+            maxima[column] = std::max(maxima[column], logits[first + column]);
+        }
+    }
+    std::vector<float> ranked = maxima;
+    std::nth_element(ranked.begin(), ranked.begin() + wanted - 1, ranked.end(), std::greater<>());
+    const float threshold = ranked[wanted - 1];
+
+    candidates.clear();
+    for (int32_t column = 0; column < columns; column++) {
+        for (llama_token token = column; maxima[column] >= threshold && token < count; token += columns) {
+            if (logits[token] >= threshold) {
+                candidates.push_back({token, logits[token], 0});
+            }
+        }
+    }
 }
 
 // Among equal logits the first token wins, as it does in upstream's greedy sampler.
 void select_top_logits(const float *logits, int32_t count, int32_t wanted, Candidates &kept) {
-    const auto likelier = [](const llama_token_data &a, const llama_token_data &b) {
+    list_likely_tokens(logits, count, wanted, kept);
+    if (kept.size() < static_cast<size_t>(wanted)) {
+        list_all_tokens(logits, count, kept);
+    }
+    std::partial_sort(kept.begin(), kept.begin() + wanted, kept.end(), [](const auto &a, const auto &b) {
         return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
-    };
-    kept.clear();
-    for (llama_token token = 0; token < wanted; token++) {
-        kept.push_back({token, logits[token], 0});
-    }
-    std::make_heap(kept.begin(), kept.end(), likelier);
-    float threshold = kept.front().logit;
-    for (llama_token first = wanted; first < count; first += scan_width) {
-        const llama_token end = std::min(first + scan_width, count);
-        if (end - first == scan_width && !has_logit_above(logits + first, threshold)) {
-            continue;
-        }
-        for (llama_token token = first; token < end; token++) {
-            if (logits[token] > threshold) {
-                std::pop_heap(kept.begin(), kept.end(), likelier);
-                kept.back() = {token, logits[token], 0};
-                std::push_heap(kept.begin(), kept.end(), likelier);
-                threshold = kept.front().logit;
-            }
-        }
-    }
-    std::sort_heap(kept.begin(), kept.end(), likelier);
+    });
+    kept.resize(wanted);
 }
 
 void select_candidates(lw_sampler *sampler, const float *logits, int32_t count) {
@@ -70,10 +79,7 @@ void select_candidates(lw_sampler *sampler, const float *logits, int32_t count) 
         select_top_logits(logits, count, static_cast<int32_t>(sampler->candidate_limit), sampler->candidates);
         return;
     }
-    sampler->candidates.resize(count);
-    for (llama_token token = 0; token < count; token++) {
-        sampler->candidates[token] = {token, logits[token], 0};
-    }
+    list_all_tokens(logits, count, sampler->candidates);
 }
 
 // Removes the candidates from `first` on that the grammar does not allow.

@@ -121,7 +121,7 @@ def test_looking_at_the_likeliest_tokens_alone_chooses_as_from_all(machine, smol
     code = """
         model, texts = llamawheel.Model(sys.argv[1]), []
         for penalty in (1, 1.5):
-            options = dict(max_tokens=12, seed=3, min_p=0.2, top_p=1, repeat_penalty=penalty)
+            options = dict(max_tokens=48, seed=3, min_p=0.2, top_p=1, repeat_penalty=penalty)
             texts.append([model.generate("The the the", top_k=k, **options) for k in (1000, 40000)])
         scores = model.logits("Once")
         likeliest = model.detokenize([scores.index(max(scores))])
