@@ -169,7 +169,8 @@ def sycl_on_nvidia(session: nox.Session) -> None:
 def cuda_kernels(session: nox.Session) -> None:
     """Compiles and verifies our own kernels for every default architecture, with each managed CUDA toolchain."""
     prepare(session, "test")
-    session.run("pytest", "tests/backends/test_cuda_kernels.py", env={"LLAMAWHEEL_TEST_CUDA_TOOLCHAINS": "1"})
+    env = {"LLAMAWHEEL_TEST_CUDA_TOOLCHAINS": "1"}
+    session.run("pytest", "tests/backends/test_cuda_kernels.py", *session.posargs, env=env)
 
 
 @nox.session
