@@ -6,6 +6,7 @@ As a program, it names what this machine lacks for that, and installs the Python
 import asyncio
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -72,7 +73,7 @@ def install_packages(environment: Path, *arguments: str | Path) -> None:
 
 
 def require_programs() -> None:
-    missing = [name for name in ("wine", "wineserver", "Xvfb") if not shutil.which(name)]
+    missing = [name for name in ("wine", "wineserver", "Xvfb", "setarch") if not shutil.which(name)]
     if not _LAVAPIPE.exists():
         missing.append("Mesa's lavapipe")
     if missing:
@@ -126,7 +127,7 @@ def start_wine() -> Iterator[Wine]:
             "HOME": directory,
             "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 reports that it has made a symbolic link, and makes none
         }
-        wine = Wine(str(shutil.which("wine")), Path(directory), base_python, variables)
+        wine = Wine(_write_launcher(Path(directory)), Path(directory), base_python, variables)
         server = str(shutil.which("wineserver"))
         subprocess.run([server, "--persistent"], env=variables, check=True)
         try:
@@ -140,6 +141,19 @@ def start_wine() -> Iterator[Wine]:
         finally:
             for flag in ("--kill", "--wait"):
                 subprocess.run([server, flag], env=variables)
+
+
+def _write_launcher(directory: Path) -> str:
+    """Returns a program that starts Wine without address randomization.
+
+    Debian's Wine 8 has no preloader. Once in some thousand starts, Linux puts its heap at an address that Windows
+    reserves, and it exits with status 1 and no message.
+    """
+    launcher = directory / "wine"
+    command = [str(shutil.which("setarch")), "--addr-no-randomize", str(shutil.which("wine"))]
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', "utf-8")
+    launcher.chmod(0o755)
+    return str(launcher)
 
 
 @contextlib.contextmanager
