@@ -13,7 +13,7 @@ from rounds import Usage, measure_usage, run_interleaved
 from support.builds import copy_checkout, write_patched_recipe
 from support.shelves import hollow_wheel
 
-# The slowest file of libllama to compile, and the slowest of all: the CPU variants compile it seven times.
+# The slowest file of libllama to compile, and the slowest of all: the CPU variants compile it six times.
 _CHANGED = ("src/llama-model.cpp", "ggml/src/ggml-cpu/ops.cpp")
 _INDEX_WHEELS = 30
 
