@@ -54,7 +54,7 @@ void sort_by_expert(const ggml_tensor *node, const MatmulWork &work, ExpertColum
         float *results = reinterpret_cast<float *>(static_cast<char *>(node->data) + token * node->nb[2] + slot * node->nb[1]);
         if (range) {
             const int64_t source_column = token * source->ne[1] + slot % source->ne[1];
-            work.columns[range->first + range->count++] = {work.activations + source_column * work.superblocks, results};
+            work.columns[range->first + range->count++] = {work.activations + source_column * work.column_stride, results};
         } else {
             std::memset(results, 0, node->ne[0] * sizeof(float));
         }

@@ -48,17 +48,22 @@ const MatmulKernels *find_kernels(ggml_type type) {
 struct MatmulWork {
     MatmulWork(const ggml_tensor *node, int threads, char *start)
         : superblocks(ceil_div(node->src[0]->ne[0], superblock_size)),
+          column_stride(find_column_stride(node)),
           panels(reinterpret_cast<Panel *>(start)),
           activations(reinterpret_cast<QuantizedActivations *>(panels + threads)),
-          columns(reinterpret_cast<Column *>(activations + ggml_nrows(node->src[1]) * superblocks)),
+          columns(reinterpret_cast<Column *>(activations + ggml_nrows(node->src[1]) * column_stride)),
           end(reinterpret_cast<char *>(columns + ggml_nrows(node))) {}
 
+    // It is odd, or the same superblock of all columns would compete for a few sets of the caches.
+    static int64_t find_column_stride(const ggml_tensor *node) { return ceil_div(node->src[0]->ne[0], superblock_size) | 1; }
+
     static size_t count_bytes(const ggml_tensor *node, int threads) {
-        const size_t column_bytes = ceil_div(node->src[0]->ne[0], superblock_size) * sizeof(QuantizedActivations);
+        const size_t column_bytes = find_column_stride(node) * sizeof(QuantizedActivations);
         return threads * sizeof(Panel) + ggml_nrows(node->src[1]) * column_bytes + ggml_nrows(node) * sizeof(Column);
     }
 
     const int64_t superblocks;                // in a column
+    const int64_t column_stride;              // in superblocks
     Panel *const panels;                      // one for each thread
     QuantizedActivations *const activations;  // [column of src1][superblock]
     Column *const columns;                    // one for each column of the result
@@ -67,15 +72,16 @@ struct MatmulWork {
 
 // Quantizes the superblocks of `source` from `index` to `end`, which count through all of its columns.
 void quantize_activations(const MatmulKernels &kernels, const ggml_tensor *source, int64_t index, int64_t end,
-                          QuantizedActivations *activations) {
+                          QuantizedActivations *activations, int64_t column_stride) {
     const int64_t blocks = source->ne[0] / block_size;
     const int64_t superblocks = ceil_div(blocks, blocks_per_superblock);
     while (index < end) {
         const float *values = get_column(source, index / superblocks);
-        for (int64_t superblock = index % superblocks; superblock < superblocks && index < end; superblock++) {
+        QuantizedActivations *column = activations + index / superblocks * column_stride;
+        for (int64_t superblock = index % superblocks; superblock < superblocks && index < end; superblock++, index++) {
             const int64_t blocks_left = blocks - superblock * blocks_per_superblock;
             kernels.quantize(values + superblock * superblock_size, static_cast<int>(min(blocks_per_superblock, blocks_left)),
-                             kernels.offset_factor, activations[index++]);
+                             kernels.offset_factor, column[superblock]);
         }
     }
 }
@@ -85,7 +91,7 @@ void quantize_share(const MatmulKernels &kernels, const ggml_compute_params *par
                     const MatmulWork &work) {
     const int64_t count = ggml_nrows(source) * work.superblocks;
     quantize_activations(kernels, source, count * params->ith / params->nth, count * (params->ith + 1) / params->nth,
-                         work.activations);
+                         work.activations, work.column_stride);
 }
 
 }  // namespace

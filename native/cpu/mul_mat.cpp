@@ -55,7 +55,7 @@ void run_small_gemv(const MatmulKernels &kernels, const ggml_compute_params *par
     for (int64_t i = 0; i < op.column_count; i++) {
         columns[i] = {activations + i * op.count_superblocks(), get_column(node, i)};
     }
-    quantize_activations(kernels, node->src[1], 0, op.column_count * op.count_superblocks(), activations);
+    quantize_activations(kernels, node->src[1], 0, op.column_count * op.count_superblocks(), activations, op.count_superblocks());
     gemv_rows(kernels.gemv, op, begin, find_start(params->ith + 1));
 }
 
@@ -114,7 +114,7 @@ void compute_mul_mat(const ggml_compute_params *params, ggml_tensor *node) {
     const int64_t count = ggml_nrows(node);
     // parallel_for's barrier waits for the other threads' shares.
     for (int64_t i = count * params->ith / params->nth; i < count * (params->ith + 1) / params->nth; i++) {
-        work.columns[i] = {work.activations + i * work.superblocks, get_column(node, i)};
+        work.columns[i] = {work.activations + i * work.column_stride, get_column(node, i)};
     }
     quantize_share(kernels, params, node->src[1], work);
 
