@@ -36,15 +36,12 @@ class Attention {
           heads_per_group(q->ne[2] / k->ne[2]),
           k_head_size(static_cast<int>(k->ne[0])),
           v_head_size(static_cast<int>(v->ne[0])),
-          k_row_bytes(ggml_row_size(k->type, k_head_size)),
-          v_row_bytes(ggml_row_size(v->type, v_head_size)),
           scale(ggml_get_op_params_f32(node, 0)),
           soft_cap(ggml_get_op_params_f32(node, 2)) {}
 
     const ggml_tensor *node, *q, *k, *v, *mask, *sinks;
     const int64_t heads_per_group;
     const int k_head_size, v_head_size;
-    const size_t k_row_bytes, v_row_bytes;
     const float scale;
     const float soft_cap;  // 0 for none
 

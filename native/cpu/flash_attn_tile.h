@@ -182,18 +182,19 @@ class TileAttention : Attention {
 
     // Converts rows of K or V into scratch.kv_f32, and prefetches the next tile's into L2.
     // Rows from `key_count` on repeat the last one, up to a whole strip.
-    static LW_NOINLINE void convert_kv_rows(TileScratch &scratch, const ggml_tensor *cache, size_t row_bytes,
-                                            const char *rows, int key_count) {
+    static LW_NOINLINE void convert_kv_rows(TileScratch &scratch, const ggml_tensor *cache, const char *rows,
+                                            int key_count) {
         const size_t key_bytes = cache->nb[1];
         const int head_size = static_cast<int>(cache->ne[0]);
         dispatch_kv_type(cache->type, [&](auto reader) {
+            const size_t row_bytes = reader.locate(head_size);
             for (int i = 0; i < ceil_div(key_count, strip_rows) * strip_rows; i++) {
                 const char *row = rows + min(i, key_count - 1) * key_bytes;
                 for (size_t offset = 0; offset < row_bytes + cache_line - 1; offset += cache_line) {
                     __builtin_prefetch(row + tile_keys * key_bytes + min(offset, row_bytes - 1), 0, 2);
                 }
                 for (int dim = 0; dim < head_size; dim += kv_step) {
-                    const KvValues converted = reader.load_values(row, dim);
+                    const KvValues converted = load_kv_values(reader, row, dim);
                     store(&scratch.kv_f32[i][dim], converted.vectors[0]);
                     store(&scratch.kv_f32[i][dim + lanes], converted.vectors[1]);
                 }
@@ -203,7 +204,7 @@ class TileAttention : Attention {
 
     // logits = K Q^T
     void compute_logits(TileScratch &scratch, int64_t first_key, int key_count) const {
-        convert_kv_rows(scratch, k, k_row_bytes, keys + first_key * k->nb[1], key_count);
+        convert_kv_rows(scratch, k, keys + first_key * k->nb[1], key_count);
         for (int key = 0; key < key_count; key += strip_rows) {
             PerQuery sums[strip_rows] = {};
             const auto k_element = [&](int i, int dim) { return scratch.kv_f32[key + i][dim]; };
@@ -249,7 +250,7 @@ class TileAttention : Attention {
 
     // output = rescale * output + V^T weights
     void accumulate_values(TileScratch &scratch, int64_t first_key, int key_count, const PerQuery &rescale) const {
-        convert_kv_rows(scratch, v, v_row_bytes, values + first_key * v->nb[1], key_count);
+        convert_kv_rows(scratch, v, values + first_key * v->nb[1], key_count);
         for (int dim = 0; dim < v_head_size; dim += strip_rows) {
             PerQuery sums[strip_rows];
             LW_UNROLL for (int i = 0; i < strip_rows; i++) {

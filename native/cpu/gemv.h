@@ -30,23 +30,16 @@ namespace {
 constexpr int max_gemv_columns = 8;
 constexpr int shared_columns = 4;
 constexpr int span_superblocks = 8;
-// In bytes. The hardware prefetcher stops at the end of each page.
+// In bytes.
 constexpr int l2_prefetch_distance = 8192;
 constexpr int direct_prefetch_distance = 4096;
-
-// For one column, a prefetch to L2 and a later one to L1 measured faster on Emerald Rapids, and slower on Zen 5.
-#ifdef __AMX_TILE__
-constexpr bool always_prefetches_twice = true;
-#else
-constexpr bool always_prefetches_twice = false;
-#endif
 
 // Adds the first `blocks` blocks of one superblock to the sums of each column.
 template <typename Format, int count>
 LW_INLINE void accumulate_superblock(const typename Format::Block *weights, int blocks,
                                      const QuantizedActivations *const (&columns)[count], int64_t superblock,
-                                     ptrdiff_t bytes_ahead, Floats (&sums)[count]) {
-    if constexpr (count > 1 || always_prefetches_twice) {
+                                     ptrdiff_t bytes_ahead, bool is_direct, Floats (&sums)[count]) {
+    if (count > 1 || !is_direct) {
         prefetch_weights<Format, into_l2>(weights, bytes_ahead, blocks);
         prefetch_weights<Format, into_l1>(weights, bytes_ahead / 8, blocks);  // with spans, that is the next row
     } else {
@@ -87,6 +80,7 @@ struct Span {
     int64_t first_superblock, end_superblock;
     int first_column;
     ptrdiff_t bytes_ahead;  // where to prefetch
+    bool is_direct;         // whether one column's weights are prefetched only once, to L1
 };
 
 // Adds the span's dot products to `results`. Columns past the end repeat the last one.
@@ -101,6 +95,7 @@ template <typename Format, int count> LW_NOINLINE void dot_rows(const Operands &
     const bool has_tail = Format::structs_per_superblock > 1 && end < span.end_superblock;
     const int tail_blocks = has_tail ? op.count_blocks(end) : 0;
     const ptrdiff_t ahead = span.bytes_ahead;
+    const bool is_direct = span.is_direct;
     const char *row_start = reinterpret_cast<const char *>(op.get_weights<Format>(span.first_row, first));
     const size_t row_bytes = op.row_bytes;
 
@@ -108,13 +103,13 @@ template <typename Format, int count> LW_NOINLINE void dot_rows(const Operands &
         const auto *weights = reinterpret_cast<const typename Format::Block *>(row_start);
         Floats sums[count] = {};
         for (int64_t superblock = first; superblock < end; superblock++) {
-            accumulate_superblock<Format>(weights, blocks_per_superblock, columns, superblock, ahead, sums);
+            accumulate_superblock<Format>(weights, blocks_per_superblock, columns, superblock, ahead, is_direct, sums);
             weights += Format::structs_per_superblock;
         }
         if (tail_blocks == 2) {  // specialized: it is the commonest tail, and the general form would waste most on it
-            accumulate_superblock<Format>(weights, 2, columns, end, ahead, sums);
+            accumulate_superblock<Format>(weights, 2, columns, end, ahead, is_direct, sums);
         } else if (tail_blocks) {
-            accumulate_superblock<Format>(weights, tail_blocks, columns, end, ahead, sums);
+            accumulate_superblock<Format>(weights, tail_blocks, columns, end, ahead, is_direct, sums);
         }
         LW_UNROLL for (int column = 0; column < count; column++) {
             results[column][row] += fold_to_256(sums[column]);
@@ -134,6 +129,7 @@ void gemv_rows(const RowKernels &kernels, const Operands &op, int64_t begin, int
     // One column's activations fit the cache whole, and its weights are then read strictly in order.
     const int64_t span_size = column_count == 1 ? superblocks : span_superblocks;
     const ptrdiff_t bytes_ahead = span_size < superblocks ? 8 * op.row_bytes : l2_prefetch_distance;
+    const bool is_direct = prefetches_to_l1();
 
     for (int64_t row = begin; row < end; row += 8) {
         const int row_count = static_cast<int>(min(8, end - row));
@@ -145,7 +141,7 @@ void gemv_rows(const RowKernels &kernels, const Operands &op, int64_t begin, int
         }
         for (int64_t first = 0; first < superblocks; first += span_size) {
             for (int column = 0; column < column_count; column += shared_columns) {
-                const Span span = {row, row_count, first, min(first + span_size, superblocks), column, bytes_ahead};
+                const Span span = {row, row_count, first, min(first + span_size, superblocks), column, bytes_ahead, is_direct};
                 (column + 1 == column_count ? kernels.for_one_column : kernels.for_shared_columns)(op, span, sums + column);
             }
         }

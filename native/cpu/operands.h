@@ -3,13 +3,10 @@
 
 #include "activations.h"
 #include "parallel.h"
+#include "prefetch.h"
 
 namespace lw {
 namespace {
-
-// Values of __builtin_prefetch's locality.
-constexpr int into_l1 = 3;
-constexpr int into_l2 = 2;
 
 template <typename Format>
 constexpr int superblock_bytes = Format::structs_per_superblock * sizeof(typename Format::Block);

@@ -64,7 +64,6 @@ template <typename Base> struct FullBytes : Base {
     static constexpr int zero_point = is_signed ? 0 : 128;
 };
 
-LW_INLINE __m256 splat_f16(ggml_half value) { return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<short>(value))); }
 LW_INLINE __m256i load_eight_bytes(const void *bytes) { return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))); }
 
 // Builds that vector of a superblock from load_block(b), for each block b in it.
@@ -139,9 +138,7 @@ template <typename Block> struct LegacyQuant : FormatBase<Block, 32, blocks_per_
     }
 #else
     static LW_INLINE Scales load_scales(const Block *superblock, int blocks) {
-        const auto d = [&](int i) { return i < blocks ? static_cast<short>(superblock[i].d) : short{0}; };
-        const __m128i f16_scales = _mm_setr_epi16(d(0), d(1), d(2), d(3), d(4), d(5), d(6), d(7));
-        return {{_mm256_cvtph_ps(f16_scales)}, {}};
+        return {{gather_f16([&](int i) { return i < blocks ? superblock[i].d : 0; })}, {}};
     }
 #endif
 
@@ -243,7 +240,7 @@ struct IQ4_XS : FullBytes<FormatBase<block_iq4_xs, 32, 1>> {
         const __m256i high = _mm256_srlv_epi32(_mm256_set1_epi32(superblock->scales_h << 4),
                                                _mm256_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14));
         const __m256i scales = (low & _mm256_set1_epi32(0x0f)) | (high & _mm256_set1_epi32(0x30));
-        return {{(_mm256_cvtepi32_ps(scales) - 32) * splat_f16(superblock->d)}, {}};
+        return {{(_mm256_cvtepi32_ps(scales) - 32) * splat_eight_f16(superblock->d)}, {}};
     }
 
     static LW_INLINE Ints load_quants(const Block *superblock, int i) {
@@ -261,8 +258,8 @@ struct Q2_K : FormatBase<block_q2_K, 16, 1> {
         Scales result;
         LW_UNROLL for (int i = 0; i < 2; i++) {
             const __m256i bytes = load_eight_bytes(superblock->scales + 8 * i);
-            result.scales[i] = _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(0x0f)) * splat_f16(factors[0]);
-            result.mins[i] = _mm256_cvtepi32_ps(_mm256_srli_epi32(bytes, 4)) * splat_f16(factors[1]);
+            result.scales[i] = _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(0x0f)) * splat_eight_f16(factors[0]);
+            result.mins[i] = _mm256_cvtepi32_ps(_mm256_srli_epi32(bytes, 4)) * splat_eight_f16(factors[1]);
         }
         return result;
     }
@@ -281,7 +278,7 @@ struct Q3_K : FormatBase<block_q3_K, 16, 1> {
         const auto load_eight = [&](int half) {
             const uint64_t high = (pairs | pairs >> 2 << 32) >> 4 * half & 0x0303030303030303;
             const uint64_t bytes = (nibbles >> 4 * half & 0x0f0f0f0f0f0f0f0f) | high << 4;
-            return (_mm256_cvtepi32_ps(load_eight_bytes(&bytes)) - 32) * splat_f16(superblock->d);
+            return (_mm256_cvtepi32_ps(load_eight_bytes(&bytes)) - 32) * splat_eight_f16(superblock->d);
         };
         return {{load_eight(0), load_eight(1)}, {}};
     }
@@ -350,7 +347,7 @@ struct Q6_K : FormatBase<block_q6_K, 16, 1> {
     static constexpr int zero_point = 32;
 
     static LW_INLINE Scales load_scales(const Block *superblock, int) {
-        const __m256 d = splat_f16(superblock->d);
+        const __m256 d = splat_eight_f16(superblock->d);
         const auto load_eight = [&](int first) {
             const __m128i bytes = _mm_cvtsi64_si128(load<int64_t>(superblock->scales + first));
             return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes));

@@ -59,6 +59,20 @@ LW_INLINE Floats to_floats(Ints values) { return LW_MM(cvtepi32_ps)(values); }
 // Stops the compiler from reassociating a chain of additions, which would then no longer fit the registers.
 LW_INLINE void pin_to_register(Ints &value) { __asm__("" : "+v"(value)); }
 
+LW_INLINE __m256 splat_eight_f16(uint16_t value) { return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<short>(value))); }
+
+// Word i of the result is value_of(first + i).
+template <typename ValueOf> LW_INLINE __m128i gather_eight_words(ValueOf value_of, int first) {
+    const auto word = [&](int i) { return static_cast<short>(value_of(first + i)); };
+    return _mm_setr_epi16(word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7));
+}
+
+// The same pointer, of which the compiler knows nothing. It would otherwise copy a table that is in a loop to the stack.
+template <typename T> LW_INLINE const T *hide_pointer(const T *pointer) {
+    __asm__ volatile("" : "+r"(pointer));
+    return pointer;
+}
+
 // The sum of all lanes.
 LW_INLINE float hsum(__m256 values) {
     __m128 sums = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
@@ -85,6 +99,10 @@ LW_INLINE __m256 hsum_each(const __m256 (&values)[8]) {
 //
 //   fold_to_256(values)                      eight lanes with the same sum as `values`
 //   load_f16(src)                            one F16 for each lane, converted to F32
+//   splat_f16(value)                         that F16 in each lane, converted to F32
+//   gather_f16(value_of)                     the F16 value_of(i) in lane i, converted to F32
+//   gather_segments(address_of)              the 16 bytes at address_of(i) in 128-bit segment i
+//   even_segments(a, b), odd_segments(a, b)  those 128-bit segments of a, and then of b
 //   is_zero(bits)                            whether no bit is set
 //   hmax(values)                             the maximum of all lanes
 //   permute(table, indices)                  lane i is table[indices[i]]
@@ -101,6 +119,9 @@ LW_INLINE __m256 fold_to_256(Floats values) {
 }
 
 LW_INLINE Floats load_f16(const void *src) { return _mm512_cvtph_ps(load<__m256i>(src)); }
+LW_INLINE Floats splat_f16(uint16_t value) { return _mm512_cvtph_ps(_mm256_set1_epi16(static_cast<short>(value))); }
+LW_INLINE Ints even_segments(Ints a, Ints b) { return _mm512_shuffle_i32x4(a, b, 0x88); }
+LW_INLINE Ints odd_segments(Ints a, Ints b) { return _mm512_shuffle_i32x4(a, b, 0xdd); }
 LW_INLINE bool is_zero(Ints bits) { return _mm512_test_epi32_mask(bits, bits) == 0; }
 LW_INLINE float hmax(Floats values) { return _mm512_reduce_max_ps(values); }
 LW_INLINE Floats permute(Floats table, Ints indices) { return _mm512_permutexvar_ps(indices, table); }
@@ -111,6 +132,17 @@ LW_INLINE __m256 get_eight(const Floats (&sixteen)[1], int i) {
 }
 LW_INLINE Ints broadcast_segment(const void *bytes) { return _mm512_broadcast_i32x4(load<__m128i>(bytes)); }
 
+template <typename ValueOf> LW_INLINE Floats gather_f16(ValueOf value_of) {
+    return _mm512_cvtph_ps(_mm256_set_m128i(gather_eight_words(value_of, 8), gather_eight_words(value_of, 0)));
+}
+
+template <typename AddressOf> LW_INLINE Ints gather_segments(AddressOf address_of) {
+    Ints segments = _mm512_castsi128_si512(load<__m128i>(address_of(0)));
+    segments = _mm512_inserti32x4(segments, load<__m128i>(address_of(1)), 1);
+    segments = _mm512_inserti32x4(segments, load<__m128i>(address_of(2)), 2);
+    return _mm512_inserti32x4(segments, load<__m128i>(address_of(3)), 3);
+}
+
 LW_INLINE Floats select_above(Floats test, Floats limit, Floats then, Floats other) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(test, limit, _CMP_NLE_UQ), other, then);
 }
@@ -119,16 +151,30 @@ LW_INLINE Ints apply_signs(Ints values, Ints signs) {
     return _mm512_mask_sub_epi8(values, _mm512_movepi8_mask(signs), Ints{}, values);
 }
 
+// Only for callers with AVX512_BF16. A test of its macro here would have every kernel compiled once more.
+LW_INLINE Ints round_to_bf16(Floats first, Floats second) { return reinterpret_cast<Ints>(_mm512_cvtne2ps_pbh(second, first)); }
+
 #else
 
 LW_INLINE __m256 fold_to_256(Floats values) { return values; }
 LW_INLINE Floats load_f16(const void *src) { return _mm256_cvtph_ps(load<__m128i>(src)); }
+LW_INLINE Floats splat_f16(uint16_t value) { return splat_eight_f16(value); }
+LW_INLINE Ints even_segments(Ints a, Ints b) { return _mm256_permute2x128_si256(a, b, 0x20); }
+LW_INLINE Ints odd_segments(Ints a, Ints b) { return _mm256_permute2x128_si256(a, b, 0x31); }
 LW_INLINE bool is_zero(Ints bits) { return _mm256_testz_si256(bits, bits); }
 LW_INLINE Floats permute(Floats table, Ints indices) { return _mm256_permutevar8x32_ps(table, indices); }
 LW_INLINE Floats widen(__m256 values) { return values; }
 LW_INLINE Floats get_part(const __m256 (&sixteen)[2], int i) { return sixteen[i]; }
 LW_INLINE __m256 get_eight(const Floats (&sixteen)[2], int i) { return sixteen[i]; }
 LW_INLINE Ints broadcast_segment(const void *bytes) { return _mm256_broadcastsi128_si256(load<__m128i>(bytes)); }
+
+template <typename ValueOf> LW_INLINE Floats gather_f16(ValueOf value_of) {
+    return _mm256_cvtph_ps(gather_eight_words(value_of, 0));
+}
+
+template <typename AddressOf> LW_INLINE Ints gather_segments(AddressOf address_of) {
+    return _mm256_set_m128i(load<__m128i>(address_of(1)), load<__m128i>(address_of(0)));
+}
 
 LW_INLINE float hmax(Floats values) {
     __m128 maxima = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
@@ -142,10 +188,6 @@ LW_INLINE Floats select_above(Floats test, Floats limit, Floats then, Floats oth
 
 LW_INLINE Ints apply_signs(Ints values, Ints signs) { return _mm256_sign_epi8(values, signs); }
 
-#endif
-
-#ifdef __AVX512BF16__
-LW_INLINE Ints round_to_bf16(Floats first, Floats second) { return reinterpret_cast<Ints>(_mm512_cvtne2ps_pbh(second, first)); }
 #endif
 
 template <typename ValueOf, int... lane> LW_INLINE Ints make_lanes(ValueOf value_of, std::integer_sequence<int, lane...>) {
@@ -180,17 +222,17 @@ LW_INLINE void transpose_segments(const Ints *src, Ints *dst) {
     // Then the blocks themselves.
     LW_UNROLL for (int i = 0; i < 4; i++) {
 #ifdef __AVX512BW__
-        const Ints even_top = _mm512_shuffle_i32x4(rows[i], rows[i + 4], 0x88);
-        const Ints even_bottom = _mm512_shuffle_i32x4(rows[i + 8], rows[i + 12], 0x88);
-        const Ints odd_top = _mm512_shuffle_i32x4(rows[i], rows[i + 4], 0xdd);
-        const Ints odd_bottom = _mm512_shuffle_i32x4(rows[i + 8], rows[i + 12], 0xdd);
-        dst[i * dst_stride] = _mm512_shuffle_i32x4(even_top, even_bottom, 0x88);
-        dst[(i + 4) * dst_stride] = _mm512_shuffle_i32x4(odd_top, odd_bottom, 0x88);
-        dst[(i + 8) * dst_stride] = _mm512_shuffle_i32x4(even_top, even_bottom, 0xdd);
-        dst[(i + 12) * dst_stride] = _mm512_shuffle_i32x4(odd_top, odd_bottom, 0xdd);
+        const Ints even_top = even_segments(rows[i], rows[i + 4]);
+        const Ints even_bottom = even_segments(rows[i + 8], rows[i + 12]);
+        const Ints odd_top = odd_segments(rows[i], rows[i + 4]);
+        const Ints odd_bottom = odd_segments(rows[i + 8], rows[i + 12]);
+        dst[i * dst_stride] = even_segments(even_top, even_bottom);
+        dst[(i + 4) * dst_stride] = even_segments(odd_top, odd_bottom);
+        dst[(i + 8) * dst_stride] = odd_segments(even_top, even_bottom);
+        dst[(i + 12) * dst_stride] = odd_segments(odd_top, odd_bottom);
 #else
-        dst[i * dst_stride] = _mm256_permute2x128_si256(rows[i], rows[i + 4], 0x20);
-        dst[(i + 4) * dst_stride] = _mm256_permute2x128_si256(rows[i], rows[i + 4], 0x31);
+        dst[i * dst_stride] = even_segments(rows[i], rows[i + 4]);
+        dst[(i + 4) * dst_stride] = odd_segments(rows[i], rows[i + 4]);
 #endif
     }
 }

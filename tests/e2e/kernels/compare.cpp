@@ -230,6 +230,10 @@ static void check_flash_attn(ggml_type k_type, ggml_type v_type) {
     const int64_t keys = queries > 3 ? one_of({1, 13, 32, 100, 256}) : one_of({1, 13, 100, 256, 530}), mask_kind = one_of({0, 1, 2, 3});
     const float soft_cap = one_of({0, 0, 5});
     std::vector<float> q = generate_values(k_head_size * queries * heads * sequences, [] { return 3 * normal(); });
+    if (k_type != GGML_TYPE_F16) {  // decode quantizes the queries then
+        q = generate_activations(q.size(), k_type, false);
+        std::transform(q.begin(), q.end(), q.begin(), [](float each) { return each / 32; });
+    }
     std::vector<float> k = generate_values(k_head_size * keys * kv_heads * sequences, normal), v = generate_values(v_head_size * keys * kv_heads * sequences, normal);
     // No mask; a causal one; a window, where some queries see nothing; and a bias with holes.
     std::vector<float> bias = generate_values(keys * queries, [&, at = int64_t{0}]() mutable -> float {
