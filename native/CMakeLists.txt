@@ -78,12 +78,10 @@ foreach(target IN LISTS LLAMAWHEEL_TARGETS)
     if(NOT has_own_flags)
         llamawheel_apply_plan(${target})
     endif()
-    llamawheel_use_utf8(${target})
+    llamawheel_prepare_windows_program(${target})
     install(FILES "$<TARGET_FILE:${target}>" DESTINATION "${LLAMAWHEEL_PACKAGE}/lib"
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 endforeach()
-llamawheel_end_at_once(llama-app)
-llamawheel_end_at_once(ggml-rpc-server)
 add_custom_target(llamawheel-contents ALL)
 add_dependencies(llamawheel-contents ${LLAMAWHEEL_TARGETS})
 

@@ -7,7 +7,7 @@ file(GLOB sources "${common}/*.cpp" "${common}/jinja/*.cpp" "${common}/parsers/*
 list(FILTER sources EXCLUDE REGEX
     "/common/(arg|console|debug|download|file-lock|hf-cache|imatrix-loader|llguidance|preset|subproc)\\.cpp$")
 if(LINUX) # MinGW's linker wants even the symbols that only dropped code uses
-    list(FILTER sources EXCLUDE REGEX "/common/(ngram-[a-z]+|speculative)\\.cpp$")
+    list(FILTER sources EXCLUDE REGEX "/common/(fit|ngram-[a-z]+|speculative)\\.cpp$")
 endif()
 # In a unity build, the files that specialize a template must come before those that use it.
 list(REMOVE_ITEM sources "${common}/json.cpp" "${common}/jinja/caps.cpp")
@@ -21,10 +21,9 @@ target_include_directories(llamawheel-common SYSTEM PUBLIC "${common}" "${LLAMAW
 target_compile_options(llamawheel-common PRIVATE "$<$<CONFIG:Release>:-Os;-w>")
 target_link_libraries(llamawheel-common PRIVATE llama)
 if(LLAMAWHEEL_PINNED)
-    llamawheel_use_unity_build(llamawheel-common templates "/common/(jinja/[^/]+|json|unicode)\\.cpp$" 8 -Os)
     llamawheel_use_unity_build(llamawheel-common formats "/common/(parsers/[^/]+|chat-(auto|diff|tts)-[^/]+)\\.cpp$" 32 -Os)
     llamawheel_use_unity_build(llamawheel-common parsing "/common/(chat|chat-peg-parser|peg-parser|json-schema[^/]*)\\.cpp$" 8 -Os)
-    llamawheel_use_unity_build(llamawheel-common sampling "/common/[^/]+\\.cpp$" 16 -Os)
+    llamawheel_use_unity_build(llamawheel-common templates "/common/(jinja/)?[^/]+\\.cpp$" 32 -Os)
 endif()
 
 add_library(llamawheel-shim SHARED
@@ -32,7 +31,8 @@ add_library(llamawheel-shim SHARED
     shim/sampling.cpp shim/sequences.cpp shim/vocabulary.cpp)
 target_include_directories(llamawheel-shim SYSTEM PRIVATE "${LLAMAWHEEL_UPSTREAM}/tools/mtmd")
 target_link_libraries(llamawheel-shim PRIVATE llamawheel-common llama)
-llamawheel_set_optimization(llamawheel-shim -Os shim/chat.cpp shim/model.cpp)
+llamawheel_use_unity_build(llamawheel-shim shim-setup "/shim/(chat|context|devices|images|model|vocabulary)\\.cpp$" 8 -Os)
+llamawheel_use_unity_build(llamawheel-shim shim-steps "/shim/(inference|sampling|sequences)\\.cpp$" 8 -O3)
 llamawheel_link_aliases(llamawheel-shim ${LLAMAWHEEL_CORE_LIBRARIES})
 llamawheel_export_only(llamawheel-shim lw_*)
 

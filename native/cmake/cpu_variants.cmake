@@ -11,9 +11,9 @@ set(extensions
     -mavx512vbmi=__AVX512VBMI__ -mavx512vnni=__AVX512VNNI__ -mavx512bf16=__AVX512BF16__ -mavxvnni=__AVXVNNI__
     -mamx-tile=__AMX_ -mamx-int8=__AMX_ -mamx-bf16=__AMX_)
 # These have no SIMD code, except for AMX.
-set(scalar_sources "/ggml-cpu/(ggml-cpu|hbm|repack|traits|amx/amx|amx/mmq)\\.cpp$")
-# These are bound by memory. They are compiled for the baseline and for AVX2.
-set(elementwise_sources "/ggml-cpu/(unary|binary)-ops\\.cpp$")
+set(scalar_sources "/ggml-cpu/(ggml-cpu|hbm|repack|traits|amx/amx|amx/mmq|threadpool/team)\\.cpp$")
+# These are bound by memory, or only dispatch. They are compiled for the baseline and for AVX2.
+set(elementwise_sources "/(ggml-cpu/(unary|binary)-ops|cpu/kernels)\\.cpp$")
 # These hold no matmul's inner loop, so the one variant with FMA but no AVX2 does without it there.
 set(outer_sources "/ggml-cpu/(ops\\.cpp|quants\\.c|tiled/tiled\\.cpp)$")
 
@@ -80,8 +80,9 @@ foreach(variant IN LISTS LLAMAWHEEL_MODULES) # lowest ISA first
     list(FILTER flags INCLUDE REGEX "^-m")
     set(flags_of_${variant} "${flags}")
     llamawheel_list_sources(sources ${variant})
-    if(NOT earlier_variants) # all variants share a source's properties
-        llamawheel_set_optimization(${variant} -w ${sources})
+    llamawheel_skip_warnings(${variant})
+    if(LLAMAWHEEL_PINNED AND LINUX AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 11)
+        target_include_directories(${variant} PRIVATE "${kernels}/narrow_intrinsics")
     endif()
     if(has_hooks)
         target_compile_definitions(${variant} PRIVATE GGML_USE_LW_KERNELS)

@@ -1,21 +1,21 @@
 # What a Windows build needs besides upstream's settings.
 
-# Makes `target`, if it is a program, take its arguments as they are and its paths as UTF-8, whatever the user's code page.
-function(llamawheel_use_utf8 target)
+# Sets up `target`, if it is a Windows program.
+function(llamawheel_prepare_windows_program target)
     get_target_property(type ${target} TYPE)
-    if(WIN32 AND type STREQUAL "EXECUTABLE")
-        set(directory "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../windows")
-        # Microsoft's linker writes a manifest of its own, and merges ours into it.
-        target_sources(${target} PRIVATE "${directory}/$<IF:$<BOOL:${MINGW}>,program.rc,program.manifest>")
-        # Otherwise MinGW's start-up code takes a * or ? in an argument for a wildcard, even that of a long path's prefix.
-        target_link_options(${target} PRIVATE "$<$<BOOL:${MINGW}>:-l:CRT_noglob.o>")
+    if(NOT WIN32 OR NOT type STREQUAL "EXECUTABLE")
+        return()
     endif()
-endfunction()
-
-# For a program with threads that outlive its main().
-function(llamawheel_end_at_once target)
-    if(MINGW AND TARGET ${target})
-        target_sources(${target} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../windows/end_at_once.c")
+    set(directory "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../windows")
+    # Paths are UTF-8, whatever the user's code page. Microsoft's linker writes a manifest of its own, and merges ours into it.
+    target_sources(${target} PRIVATE "${directory}/$<IF:$<BOOL:${MINGW}>,program.rc,program.manifest>")
+    if(NOT MINGW)
+        return()
+    endif()
+    # Otherwise the start-up code takes a * or ? in an argument for a wildcard, even that of a long path's prefix.
+    target_link_options(${target} PRIVATE -l:CRT_noglob.o)
+    if(target MATCHES "^(llama-app|ggml-rpc-server)$") # these have threads that outlive main()
+        target_sources(${target} PRIVATE "${directory}/end_at_once.c")
         target_link_options(${target} PRIVATE "LINKER:--wrap=main")
     endif()
 endfunction()

@@ -27,7 +27,7 @@ def select_objects(plan):
     files = {artifact.target: artifact.file for artifact in plan.artifacts}
     *_, best_variant = (artifact.file for artifact in plan.artifacts if artifact.role == "module")
     return {
-        files["llamawheel-shim"]: "/shim/",
+        files["llamawheel-shim"]: "/llamawheel-shim.dir/",
         files["llama"]: "/tokenizer/",
         best_variant: "/ggml-cpu-",
     }
