@@ -146,8 +146,8 @@ def start_wine() -> Iterator[Wine]:
 def _write_launcher(directory: Path) -> str:
     """Returns a program that starts Wine without address randomization.
 
-    Debian's Wine 8 has no preloader. Once in some thousand starts, Linux puts its heap at an address that Windows
-    reserves, and it exits with status 1 and no message.
+    Debian's Wine 8 has no preloader. It has been seen to exit with status 1 and no message, once in some thousand
+    starts. The likely cause is a heap that Linux put at an address that Windows reserves.
     """
     launcher = directory / "wine"
     command = [str(shutil.which("setarch")), "--addr-no-randomize", str(shutil.which("wine"))]

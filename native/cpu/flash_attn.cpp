@@ -15,7 +15,7 @@
 //   fewer than a tile (decode):   parallel for each segment of keys:             flash_attn_decode.h
 //   otherwise (prefill):          parallel for each group and tile of queries:   flash_attn_tile.h
 //
-// Those two files give their inner loops and register budgets.
+// flash_attn_stretch.h and flash_attn_tile.h give the inner loops and register budgets.
 #include "flash_attn_decode.h"
 #include "flash_attn_tile.h"
 #include "operations.h"

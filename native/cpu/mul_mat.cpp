@@ -26,11 +26,23 @@ namespace {
 
 constexpr int max_private_superblocks = 32;
 
+// The chunks shrink from round to round, so that no thread waits long for the last one.
 void run_gemv(const RowKernels &kernels, const ggml_compute_params *params, const Operands &op) {
-    // 16 results are a cache line, and no two threads should write to the same one.
-    const int64_t chunk_rows = ceil_div(ceil_div(op.rows, chunks_per_thread * params->nth), 16) * 16;
-    parallel_for(params, ceil_div(op.rows, chunk_rows), [&](int64_t chunk) {
-        gemv_rows(kernels, op, chunk * chunk_rows, min((chunk + 1) * chunk_rows, op.rows));
+    constexpr int sixteenths_before[chunks_per_thread + 1] = {0, 8, 13, 15, 16};  // each round
+    const int64_t threads = params->nth;
+    const int64_t lines = ceil_div(op.rows, 16);  // 16 results are a cache line, and no two threads should write to the same one
+    const bool is_even = ggml_is_numa() || lines < 16 * threads;  // under NUMA, a thread's chunks are consecutive
+    const int64_t chunks = min(lines, chunks_per_thread * threads);
+
+    const auto find_first_line = [&](int64_t chunk) {
+        if (is_even || chunk == chunks) {
+            return lines * chunk / chunks;
+        }
+        const int *round = sixteenths_before + chunk / threads;
+        return lines * (round[0] * threads + chunk % threads * (round[1] - round[0])) / (16 * threads);
+    };
+    parallel_for(params, chunks, [&](int64_t chunk) {
+        gemv_rows(kernels, op, 16 * find_first_line(chunk), min(16 * find_first_line(chunk + 1), op.rows));
     });
 }
 

@@ -137,10 +137,7 @@ static std::vector<float> generate_activations(size_t count, ggml_type weight_ty
     return activations;
 }
 
-static void check_mul_mat(ggml_type type, bool extreme) {
-    const int64_t depth = choose_depth(type), rows = depth > 256 ? one_of({1, 15, 32, 77}) : one_of({1, 15, 32, 290});
-    const int64_t planes = one_of({1, 1, 2});
-    const int64_t columns = type == GGML_TYPE_BF16 ? one_of({9, 12, 33, 301}) : one_of({1, 1, 2, 3, 4, 7, 8, 9, 33, 301});
+static void check_mul_mat(ggml_type type, int64_t depth, int64_t rows, int64_t columns, int64_t planes, bool extreme) {
     std::vector<float> weights = generate_weights(depth * rows, extreme);
     std::vector<float> activations = generate_activations(depth * columns * planes, type, extreme);
     ggml_tensor *node = ggml_mul_mat(context, make_tensor(type, depth, rows, 1, 1, weights), make_tensor(GGML_TYPE_F32, depth, columns, planes, 1, activations));
@@ -153,6 +150,13 @@ static void check_mul_mat(ggml_type type, bool extreme) {
         }
     }
     std::printf("%s %ldx%ldx%ldx%ld %g\n", ggml_type_name(type), depth, rows, columns, planes, measure_error(node, expected));
+}
+
+static void check_mul_mat(ggml_type type, bool extreme) {
+    const int64_t depth = choose_depth(type), rows = depth > 256 ? one_of({1, 15, 32, 77}) : one_of({1, 15, 32, 290});
+    const int64_t planes = one_of({1, 1, 2});
+    const int64_t columns = type == GGML_TYPE_BF16 ? one_of({9, 12, 33, 301}) : one_of({1, 1, 2, 3, 4, 7, 8, 9, 33, 301});
+    check_mul_mat(type, depth, rows, columns, planes, extreme);
 }
 
 // The last expert gets no token, the first gets most, a token may name an expert twice, and -1 names none.
@@ -285,6 +289,9 @@ int main() {
             }
         }
         check_mul_mat(GGML_TYPE_BF16, false);
+        if (round % 4 == 0) {  // a GEMV so large that its chunks shrink
+            check_mul_mat(GGML_TYPE_Q4_0, 1280, one_of({1024, 1111}), 7, 1, false);
+        }
         check_hadamard();
         check_rope();
         for (ggml_type type : kv_types) {
