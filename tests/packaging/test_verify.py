@@ -200,6 +200,11 @@ def test_random_damage_to_the_archive_or_the_module_never_gives_a_traceback(plai
     assert statuses - {0} == {6}
 
 
+def write_fatbin_section(*entries):
+    images = ",".join(map(str, fat_binary(*entries)))
+    return f'__attribute__((used, section(".nv_fatbin"))) const unsigned char images[] = {{{images}}};'
+
+
 @pytest.mark.parametrize(
     ("said", "complaint"),
     [
@@ -213,8 +218,7 @@ def test_architectures_and_the_lowest_driver_are_held_against_the_binary(wheel, 
     facts["libraries"] = [{"soname": "libcudart.so.12"}]
     runtime = (facts | said)["libraries"][0]["soname"]
     library(runtime, 'extern "C" int helper() { return 0; }')
-    images = ",".join(map(str, fat_binary((2, 90, ZSTD), (1, 90, 0))))
-    section = f'__attribute__((used, section(".nv_fatbin"))) const unsigned char images[] = {{{images}}};'
+    section = write_fatbin_section((2, 90, ZSTD), (1, 90, 0))
     wheel.files[MODULE] = library("libggml-rpc.so", ENTRY % "helper()" + section, runtime)
     wheel.manifest["runtime"] |= facts | said
     assert verify(wheel.save()).splitlines()[1:] == [f"  {MODULE} {complaint}"]
@@ -222,8 +226,7 @@ def test_architectures_and_the_lowest_driver_are_held_against_the_binary(wheel, 
 
 @pytest.mark.parametrize(("capability", "claimed", "status"), [(90, "sm_90", 0), (90, "sm_90a", 0), (120, "sm_120", 6)])
 def test_only_on_hopper_is_one_chip_the_generation(wheel, library, verify, capability, claimed, status):
-    images = ",".join(map(str, fat_binary((2, capability, ONE_CHIP))))
-    section = f'__attribute__((used, section(".nv_fatbin"))) const unsigned char images[] = {{{images}}};'
+    section = write_fatbin_section((2, capability, ONE_CHIP))
     wheel.files[MODULE] = library("libggml-rpc.so", ENTRY % "0" + section)
     wheel.manifest["runtime"]["architectures"] = [claimed]
     assert ("has device code for" in verify(wheel.save(), status=status)) == bool(status)
