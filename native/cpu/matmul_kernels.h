@@ -16,15 +16,17 @@ struct MatmulKernels {
     PanelKernels gemm;
 };
 
+template <typename Format> constexpr MatmulKernels list_kernels(RowKernels gemv) {
+    return {quantize_superblock<Format::group_size>,
+            Format::has_mins,
+            Format::has_mins ? -1 : -Format::zero_point,
+            gemv,
+            {Format::group_size, superblock_bytes<Format>, unpack_superblock<Format>,
+             accumulate_tile<Format::group_size, Format::has_mins, DotOf<Format>>}};
+}
+
 template <typename Format>
-constexpr MatmulKernels kernels_of = {
-    quantize_superblock<Format::group_size>,
-    Format::has_mins,
-    Format::has_mins ? -1 : -Format::zero_point,
-    {dot_rows<Format, 1>, dot_rows<Format, shared_columns>},
-    {Format::group_size, superblock_bytes<Format>, unpack_superblock<Format>,
-     accumulate_tile<Format::group_size, Format::has_mins, DotOf<Format>>},
-};
+constexpr MatmulKernels kernels_of = list_kernels<Format>({dot_rows<Format, 1>, dot_rows<Format, shared_columns>});
 
 // Null if quants.h has no such format.
 const MatmulKernels *find_kernels(ggml_type type) {
@@ -42,6 +44,12 @@ const MatmulKernels *find_kernels(ggml_type type) {
     case GGML_TYPE_Q6_K: return &kernels_of<Q6_K>;
     default: return nullptr;
     }
+}
+
+// For a matmul that needs no GEMV. Without VNNI, quants that fill a byte would cost more than they save.
+const MatmulKernels *find_gemm_kernels(ggml_type type) {
+    static constexpr MatmulKernels prescaled = list_kernels<PrescaledQ3_K>({});
+    return has_vnni && type == GGML_TYPE_Q3_K ? &prescaled : find_kernels(type);
 }
 
 // What a matmul keeps in ggml's work buffer.

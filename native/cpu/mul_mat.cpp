@@ -113,17 +113,18 @@ size_t mul_mat_work_size(const ggml_tensor *node, int threads) {
 }
 
 void compute_mul_mat(const ggml_compute_params *params, ggml_tensor *node) {
-    const MatmulKernels &kernels = *find_kernels(node->src[0]->type);
+    const ggml_type type = node->src[0]->type;
 #ifdef __AMX_TILE__
     if (amx::takes_quantized(node)) {
-        return amx::multiply_quantized(kernels, params, node);
+        return amx::multiply_quantized(*find_kernels(type), params, node);
     }
 #endif
+    const int64_t count = ggml_nrows(node);
+    const MatmulKernels &kernels = count <= max_gemv_columns ? *find_kernels(type) : *find_gemm_kernels(type);
     if (is_small_gemv(node, params->nth)) {
         return run_small_gemv(kernels, params, node);
     }
     const MatmulWork work(node, params->nth, align_work_buffer(params));
-    const int64_t count = ggml_nrows(node);
     // parallel_for's barrier waits for the other threads' shares.
     for (int64_t i = count * params->ith / params->nth; i < count * (params->ith + 1) / params->nth; i++) {
         work.columns[i] = {work.activations + i * work.column_stride, get_column(node, i)};

@@ -271,13 +271,18 @@ struct Q3_K : FormatBase<block_q3_K, 16, 1> {
     static constexpr int max_quant = 7;
     static constexpr int zero_point = 4;
 
-    // A scale is offset by 32. Group g has its low four bits in a nibble of byte g % 8, and its high two in byte 8 + g % 4.
-    static LW_INLINE Scales load_scales(const Block *superblock, int) {
+    // The scales of eight groups, each offset by 32. Group g has its low four bits in a nibble of byte g % 8, and its
+    // high two in byte 8 + g % 4.
+    static LW_INLINE uint64_t load_scale_bytes(const Block *superblock, int half) {
         const uint64_t nibbles = load<uint64_t>(superblock->scales);
         const uint64_t pairs = load<uint32_t>(superblock->scales + 8);
+        const uint64_t high = (pairs | pairs >> 2 << 32) >> 4 * half & 0x0303030303030303;
+        return (nibbles >> 4 * half & 0x0f0f0f0f0f0f0f0f) | high << 4;
+    }
+
+    static LW_INLINE Scales load_scales(const Block *superblock, int) {
         const auto load_eight = [&](int half) {
-            const uint64_t high = (pairs | pairs >> 2 << 32) >> 4 * half & 0x0303030303030303;
-            const uint64_t bytes = (nibbles >> 4 * half & 0x0f0f0f0f0f0f0f0f) | high << 4;
+            const uint64_t bytes = load_scale_bytes(superblock, half);
             return (_mm256_cvtepi32_ps(load_eight_bytes(&bytes)) - 32) * splat_eight_f16(superblock->d);
         };
         return {{load_eight(0), load_eight(1)}, {}};
@@ -287,6 +292,25 @@ struct Q3_K : FormatBase<block_q3_K, 16, 1> {
     static LW_INLINE Ints load_quants(const Block *superblock, int i) {
         const Ints high = shift_blocks(broadcast_block(superblock->hmask), i, [](int block) { return block; });
         return load_bit_pairs(superblock->qs, i) | (LW_MM(slli_epi32)(high, 2) & splat_byte(0x04));
+    }
+};
+
+// Q3_K with each group's integer scale multiplied into its quants. That takes longer to unpack, but a GEMM then applies
+// scales half as often. The product fits a byte only if it is negated, so d is negated too.
+struct PrescaledQ3_K : FullBytes<FormatBase<block_q3_K, 32, 1>> {
+    static LW_INLINE Scales load_scales(const Block *superblock, int) { return {{-splat_eight_f16(superblock->d)}, {}}; }
+
+    // Each 128-bit segment is a group, and gets a table of eight words with its products.
+    static LW_INLINE Ints load_quants(const Block *superblock, int i) {
+        const int first_group = i * lanes / 4;
+        const auto join_words = [](int low, int high) { return static_cast<uint16_t>(low) | static_cast<uint32_t>(high) << 16; };
+        const Ints own_byte = make_lanes([&](int lane) { return 0x80008000 | (first_group % 8 + lane / 4) * 0x10001; });
+        const Ints bytes = Ints{} + static_cast<long long>(Q3_K::load_scale_bytes(superblock, first_group / 8));  // broadcast
+        const Ints scales = LW_MM(sub_epi16)(LW_MM(shuffle_epi8)(bytes, own_byte), LW_MM(set1_epi16)(32));
+        const Ints negated_quants = make_lanes([&](int lane) { return join_words(4 - lane % 4 * 2, 3 - lane % 4 * 2); });
+        const Ints table = LW_MM(mullo_epi16)(scales, negated_quants) ^ splat_byte(zero_point);
+        const Ints quants = Q3_K::load_quants(superblock, i);
+        return LW_MM(shuffle_epi8)(table, LW_MM(add_epi8)(quants, quants));
     }
 };
 
