@@ -89,7 +89,7 @@ foreach(variant IN LISTS LLAMAWHEEL_MODULES) # lowest ISA first
         target_include_directories(${variant} PRIVATE "${kernels}")
         list(APPEND sources "${kernels}/kernels.cpp")
         if(-mavx2 IN_LIST flags)
-            foreach(name flash_attn hadamard mul_mat mul_mat_bf16 rope)
+            foreach(name flash_attn hadamard mul_mat mul_mat_bf16 rms_norm rope)
                 list(APPEND sources "${kernels}/${name}.cpp")
             endforeach()
         endif()

@@ -65,10 +65,22 @@ bool lw_kernels_compute(const ggml_compute_params *params, ggml_tensor *node) {
     return true;
 }
 
+bool lw_kernels_compute_scaled_norm(const ggml_compute_params *params, const ggml_tensor *norm, const ggml_tensor *weights,
+                                    ggml_tensor *product) {
+    if (!is_enabled() || !lw::supports_scaled_norm(norm, weights, product)) {
+        return false;
+    }
+    lw::compute_scaled_norm(params, norm, weights, product);
+    return true;
+}
+
 #else
 
 bool lw_kernels_take_weights(const ggml_tensor *) { return false; }
 size_t lw_kernels_work_size(const ggml_tensor *, int) { return 0; }
 bool lw_kernels_compute(const ggml_compute_params *, ggml_tensor *) { return false; }
+bool lw_kernels_compute_scaled_norm(const ggml_compute_params *, const ggml_tensor *, const ggml_tensor *, ggml_tensor *) {
+    return false;
+}
 
 #endif

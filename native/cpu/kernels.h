@@ -20,6 +20,10 @@ size_t lw_kernels_work_size(const struct ggml_tensor *node, int threads);
 // Every thread calls this. False means that the node is left to upstream.
 bool lw_kernels_compute(const struct ggml_compute_params *params, struct ggml_tensor *node);
 
+// The same for an RMS norm and its `product` with `weights`, all in F32, which upstream is about to fuse.
+bool lw_kernels_compute_scaled_norm(const struct ggml_compute_params *params, const struct ggml_tensor *norm,
+                                    const struct ggml_tensor *weights, struct ggml_tensor *product);
+
 #ifdef __cplusplus
 }
 #endif

@@ -22,6 +22,10 @@ void compute_hadamard(const ggml_compute_params *params, ggml_tensor *node);
 size_t rope_work_size(const ggml_tensor *node, int threads);
 void compute_rope(const ggml_compute_params *params, ggml_tensor *node);
 
+bool supports_scaled_norm(const ggml_tensor *norm, const ggml_tensor *weights, const ggml_tensor *product);
+void compute_scaled_norm(const ggml_compute_params *params, const ggml_tensor *norm, const ggml_tensor *weights,
+                         ggml_tensor *product);
+
 size_t flash_attn_work_size(const ggml_tensor *node, int threads);
 void compute_flash_attn(const ggml_compute_params *params, ggml_tensor *node);
 

@@ -17,7 +17,7 @@ AMX_CASE = pytest.param(
     [*AVX512, "avx512vbmi", "amx_tile"], "avx512_vnni", marks=skip_on_windows("Wine does not enable AMX")
 )
 QUANTIZED = ["q4_0", "q5_0", "q8_0", "iq4_nl", "iq4_xs", "mxfp4", "q2_K", "q3_K", "q4_K", "q5_K", "q6_K"]
-CASES = {"bf16", "hadamard", "rope", *QUANTIZED, *(f"experts-{name}" for name in QUANTIZED)}
+CASES = {"bf16", "hadamard", "rms_norm", "rope", *QUANTIZED, *(f"experts-{name}" for name in QUANTIZED)}
 CASES |= {f"attention-{name}" for name in ("f16", "q8_0", "q4_0")}
 
 

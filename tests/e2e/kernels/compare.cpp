@@ -13,6 +13,7 @@
 #include <cmath>
 #include <complex>
 #include <cstdio>
+#include <functional>
 #include <random>
 #include <thread>
 #include <vector>
@@ -22,6 +23,7 @@
 #include "kernels.cpp"
 #include "mul_mat.cpp"
 #include "mul_mat_bf16.cpp"
+#include "rms_norm.cpp"
 #include "rope.cpp"
 
 struct ggml_threadpool {
@@ -91,18 +93,19 @@ template <typename Make> static std::vector<float> generate_values(size_t count,
 }
 
 // Runs the node, and returns the normalized mean squared error (NMSE) of its result.
-static double measure_error(ggml_tensor *node, const std::vector<double> &expected) {
+static double measure_error(ggml_tensor *node, const std::vector<double> &expected,
+                            const std::function<bool(const ggml_compute_params *, ggml_tensor *)> &compute = lw_kernels_compute) {
     const int threads = one_of({1, 2, 3, 4});
     numa = one_of({0, 0, 1});
     node->data = allocate_guarded(ggml_nbytes(node));
-    const size_t size = lw_kernels_work_size(node, threads);
+    const size_t size = std::max<size_t>(1, lw_kernels_work_size(node, threads));
     void *work = allocate_guarded(size);
     ggml_threadpool pool{std::barrier<>(threads), 0};
     std::vector<std::thread> running;
     for (int i = 0; i < threads; i++) {
         running.emplace_back([&, i] {
             const ggml_compute_params params{i, threads, size, work, &pool, false};
-            GGML_ASSERT(lw_kernels_compute(&params, node));
+            GGML_ASSERT(compute(&params, node));
         });
     }
     for (std::thread &each : running) {
@@ -140,6 +143,9 @@ static std::vector<float> generate_activations(size_t count, ggml_type weight_ty
 static void check_mul_mat(ggml_type type, int64_t depth, int64_t rows, int64_t columns, int64_t planes, bool extreme) {
     std::vector<float> weights = generate_weights(depth * rows, extreme);
     std::vector<float> activations = generate_activations(depth * columns * planes, type, extreme);
+    if (rows * columns * planes == 1) {  // a lone result that cancels to nearly 0 has no meaningful relative error
+        std::transform(activations.begin(), activations.end(), weights.begin(), activations.begin(), [](float a, float w) { return std::copysign(a, w); });
+    }
     ggml_tensor *node = ggml_mul_mat(context, make_tensor(type, depth, rows, 1, 1, weights), make_tensor(GGML_TYPE_F32, depth, columns, planes, 1, activations));
     round_operands(node, weights);
     round_operands(node, activations);
@@ -197,6 +203,28 @@ static void check_hadamard() {
         }
     }
     std::printf("hadamard %ldx%ld %g\n", size, columns, measure_error(node, expected));
+}
+
+static void check_scaled_norm() {
+    const int64_t size = one_of({16, 80, 576}), heads = one_of({1, 3}), tokens = one_of({1, 7});
+    const float epsilon = 1e-5f, magnitude = std::pow(10.0f, one_of({-3, 0, 4}));
+    std::vector<float> values = generate_values(size * heads * tokens, [&] { return magnitude * normal(); }), weights = generate_values(size, normal);
+    ggml_tensor *norm = ggml_rms_norm(context, make_tensor(GGML_TYPE_F32, size, heads, tokens, 1, values), epsilon);
+    ggml_tensor *node = ggml_mul(context, norm, make_tensor(GGML_TYPE_F32, size, 1, 1, 1, weights));
+    std::vector<double> expected(values.size());
+    for (size_t first = 0; first < values.size(); first += size) {
+        double squares = 0;
+        for (int64_t i = 0; i < size; i++) {
+            squares += std::pow(double(values[first + i]), 2);
+        }
+        for (int64_t i = 0; i < size; i++) {
+            expected[first + i] = values[first + i] / std::sqrt(squares / size + epsilon) * weights[i];
+        }
+    }
+    const auto compute = [&](const ggml_compute_params *params, ggml_tensor *product) {
+        return lw_kernels_compute_scaled_norm(params, norm, product->src[1], product);
+    };
+    std::printf("rms_norm %ldx%ldx%ld %g\n", size, heads, tokens, measure_error(node, expected, compute));
 }
 
 static void check_rope() {
@@ -293,6 +321,7 @@ int main() {
             check_mul_mat(GGML_TYPE_Q4_0, 1280, one_of({1024, 1111}), 7, 1, false);
         }
         check_hadamard();
+        check_scaled_norm();
         check_rope();
         for (ggml_type type : kv_types) {
             check_flash_attn(type, round % 2 ? type : kv_types[random_bits() % 3]);
