@@ -14,8 +14,8 @@ constexpr int into_l2 = 2;
 inline bool prefetches_to_l1() {
     static const bool is_amd = [] {
         unsigned last_leaf, vendor, ecx, edx;
-        __cpuid(0, last_leaf, vendor, ecx, edx);
-        return vendor == signature_AMD_ebx;
+        // On Windows, __cpuid is another function, with other arguments.
+        return __get_cpuid(0, &last_leaf, &vendor, &ecx, &edx) && vendor == signature_AMD_ebx;
     }();
     return is_amd;
 }
