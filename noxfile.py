@@ -97,7 +97,8 @@ def try_wheel(session: nox.Session, recipe: str, script: str) -> None:
     prepare(session, "test")
     given = [each for each in session.posargs[:1] if each.endswith(".whl")]
     wheel = given[0] if given else built(session, recipe)
-    session.run("python", f"scripts/{script}.py", built(session, "cpu"), wheel, *session.posargs[len(given) :])
+    core = wheel if recipe == "cpu" else built(session, "cpu")
+    session.run("python", f"scripts/{script}.py", core, wheel, *session.posargs[len(given) :])
 
 
 @nox.session
