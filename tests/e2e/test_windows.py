@@ -62,6 +62,7 @@ def home_of_jose(wine, wheelhouse, tmp_path_factory):
 def jose(tmp_path, home_of_jose):
     machine = make_machine(tmp_path, home_of_jose)
     machine.env["GGML_VK_VISIBLE_DEVICES"] = "0"  # upstream passes over a device that is a CPU
+    machine.env["LLAMAWHEEL_PROBE_TIMEOUT"] = "300"  # lavapipe's first probe takes most of a minute on two idle cores
     machine.python = "C:\\José 世界\\venv\\Scripts\\python.exe"
     return machine
 
